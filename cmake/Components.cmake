@@ -6,6 +6,9 @@ target_include_directories(ingot_headers
   INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(ingot_headers SYSTEM INTERFACE ${INGOT_GENERATED})
 
+# What clang-tidy needs before it can read the sources.
+add_custom_target(generated_headers)
+
 # Sets `result` to every .cpp file under the given folders.
 function(ingot_sources result)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
@@ -38,7 +41,11 @@ function(ingot_compile_protos target folder)
       COMMAND ${PROTOC} --cpp_out=lite:${INGOT_GENERATED} ${proto}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src
       DEPENDS src/${proto} VERBATIM)
-    target_sources(${target} PRIVATE ${stem}.cc ${stem}.h)
+    string(MAKE_C_IDENTIFIER ${proto} step)
+    add_custom_target(${step} DEPENDS ${stem}.h)
+    add_dependencies(generated_headers ${step})
+    add_dependencies(${target} ${step})
+    target_sources(${target} PRIVATE ${stem}.cc)
     set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS "-w;-fvisibility=hidden")
   endforeach()
 endfunction()
