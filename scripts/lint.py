@@ -20,7 +20,7 @@ PYTHON_SUFFIXES = {".py", ".pyi"}
 
 def source_files(paths: list[Path]) -> list[Path]:
     """The files under `paths` that git tracks or would track."""
-    command = ["git", "ls-files", "-zco", "--exclude-standard", "--", *(p.resolve() for p in paths)]
+    command = ["git", "ls-files", "-zco", "--exclude-standard", *map(os.path.realpath, paths)]
     names = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     return [ROOT / name for name in names.split("\0") if (ROOT / name).is_file()]
 
@@ -36,7 +36,7 @@ def fingerprint(command: list[str]) -> str:
     rule = subprocess.run([*flags, "-MM"], cwd=BUILD, stdout=subprocess.PIPE, text=True).stdout
     headers = shlex.split(rule.replace("\\\n", ""))[1:]
     digest = hashlib.sha256(" ".join(flags).replace(str(ROOT), "").encode())
-    for path in (ROOT / ".clang-tidy", ROOT / "environment.yml", command[-1], *headers):
+    for path in ("../.clang-tidy", "../environment.yml", command[-1], *headers):
         digest.update((BUILD / path).read_bytes())
     return digest.hexdigest()
 
