@@ -1,0 +1,37 @@
+#pragma once
+
+#include "onnx/import.h"
+#include "plan/backend.h"
+
+namespace ingot::runtime {
+
+/// Runs a model in which sizes or branches depend on the content of tensors, as a chain of plain
+/// graphs. Each is compiled when it is first reached, and cached. Safe from many threads.
+class StagedRunner {
+ public:
+  /// Optimises, fuses and compiles a graph, tuned for these hints. No input is empty, and no output
+  /// is empty, repeated or an input. The runner seals the symbols afterwards.
+  using Compiler = std::function<std::shared_ptr<const plan::Executable>(const ir::Graph& graph,
+                                                                         ir::Bindings hints)>;
+
+  /// `inputs` describes the model's inputs. Only their free axes become symbols.
+  StagedRunner(std::shared_ptr<const onnx::Importer> importer, std::vector<onnx::ValueInfo> inputs,
+               std::shared_ptr<plan::Backend> backend, Compiler compile);
+  ~StagedRunner();
+
+  struct Result {
+    /// Dense, on the back end's device and complete. Each owns its memory. Absent after a fault.
+    std::vector<Tensor> outputs;
+    plan::Faults faults;
+    size_t kernels = 0;  // Launched in this call.
+  };
+
+  /// Takes dense tensors on the back end's device, by position. Waits for the stream.
+  Result run(plan::Stream& stream, std::span<const Tensor> inputs) const;
+
+ private:
+  struct Shared;
+  std::unique_ptr<Shared> shared_;
+};
+
+}  // namespace ingot::runtime
