@@ -133,6 +133,9 @@ struct Group {
   }
 };
 
+/// Those that its anchor reads, if it has one.
+std::vector<const Operand*> operands_of(const Group& group);
+
 /// Without repeats.
 std::vector<int> buffers_read(const Group& group);
 std::vector<int> buffers_written(const Group& group);

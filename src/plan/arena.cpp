@@ -1,0 +1,71 @@
+#include <ingot/error.h>
+
+#include <algorithm>
+
+#include "plan/schedule.h"
+
+namespace ingot::plan {
+namespace {
+
+struct Block {
+  int buffer = 0;
+  int first = -1;
+  int last = -1;
+  size_t bytes = 0;
+};
+
+size_t bytes_of(const Buffer& buffer, ir::Bindings bindings) {
+  constexpr int64_t kMostElements = int64_t{1} << 44;
+  const int64_t size = buffer.size.evaluate(bindings);
+  if (size < 0 || size > kMostElements) {
+    throw OutOfMemory("an intermediate tensor would have " + std::to_string(size) + " elements");
+  }
+  const size_t unit = ArenaLayout::kAlignment;
+  return (static_cast<size_t>(size) * size_of(buffer.dtype) + unit - 1) / unit * unit;
+}
+
+}  // namespace
+
+ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
+  std::vector<Block> blocks(schedule.buffers.size());
+  for (int step = 0; step < std::ssize(schedule.groups); ++step) {
+    for (const auto& used :
+         {buffers_read(schedule.groups[step]), buffers_written(schedule.groups[step])}) {
+      for (const int buffer : used) {
+        Block& block = blocks[buffer];
+        if (schedule.buffers[buffer].kind != Buffer::Kind::Arena) continue;
+        if (block.first < 0) block = {buffer, step, step, bytes_of(schedule.buffers[buffer], bindings)};
+        block.last = step;
+      }
+    }
+  }
+  std::erase_if(blocks, [](const Block& block) { return block.first < 0; });
+  std::ranges::stable_sort(blocks, std::greater{}, &Block::bytes);
+
+  // Largest first, each in the lowest gap that is free for its whole life.
+  ArenaLayout layout;
+  layout.offsets.resize(schedule.buffers.size());
+  using Span = std::pair<size_t, size_t>;
+  std::vector<std::vector<Span>> taken_at(schedule.groups.size());
+  std::vector<Span> taken;
+  for (const Block& block : blocks) {
+    taken.clear();
+    for (int step = block.first; step <= block.last; ++step) {
+      taken.insert(taken.end(), taken_at[step].begin(), taken_at[step].end());
+    }
+    std::ranges::sort(taken);
+    size_t offset = 0;
+    for (const auto& [begin, end] : taken) {
+      if (begin >= offset + block.bytes) break;
+      offset = std::max(offset, end);
+    }
+    layout.offsets[block.buffer] = offset;
+    layout.bytes = std::max(layout.bytes, offset + block.bytes);
+    for (int step = block.first; step <= block.last; ++step) {
+      taken_at[step].emplace_back(offset, offset + block.bytes);
+    }
+  }
+  return layout;
+}
+
+}  // namespace ingot::plan
