@@ -1,0 +1,8 @@
+#pragma once
+
+#include <ingot/benchmark.h>
+#include <ingot/engine.h>
+#include <ingot/error.h>
+#include <ingot/log.h>
+#include <ingot/options.h>
+#include <ingot/tensor.h>
