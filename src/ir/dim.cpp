@@ -68,7 +68,9 @@ int64_t Dim::specialize() const {
   return hint_;
 }
 
-uint64_t Dim::hash() const { return is_static() ? static_cast<uint64_t>(hint_) : polynomial_->hash; }
+uint64_t Dim::hash() const {
+  return is_static() ? static_cast<uint64_t>(hint_) : polynomial_->hash;
+}
 
 std::string Dim::text() const {
   if (is_static()) return std::to_string(hint_);

@@ -108,8 +108,8 @@ Dim quotient_atom(const Dim& numerator, const Dim& denominator) {
   atom.kind = Atom::Kind::Quotient;
   atom.numerator = numerator;
   atom.denominator = denominator;
-  atom.hash = hash_mix(hash_mix(static_cast<uint64_t>(atom.kind), numerator.hash()),
-                       denominator.hash());
+  atom.hash =
+      hash_mix(hash_mix(static_cast<uint64_t>(atom.kind), numerator.hash()), denominator.hash());
   atom.hint = floor_divide(numerator.hint(), denominator.hint());
   atom.is_index = is_index(numerator);
   if (nonnegative) atom.lowest = denominator.is_static() ? *low / denominator.hint() : 0;
@@ -189,7 +189,8 @@ std::vector<Term> terms_of(const Dim& dim) {
 }
 
 Dim sum_of(std::vector<Term> terms) {
-  std::ranges::sort(terms, [](const Term& a, const Term& b) { return compare_monomials(a, b) < 0; });
+  std::ranges::sort(terms,
+                    [](const Term& a, const Term& b) { return compare_monomials(a, b) < 0; });
   Polynomial sum;
   for (Term& term : terms) {
     if (!sum.terms.empty() && compare_monomials(sum.terms.back(), term) == 0) {

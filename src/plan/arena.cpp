@@ -34,7 +34,8 @@ ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
       for (const int buffer : used) {
         Block& block = blocks[buffer];
         if (schedule.buffers[buffer].kind != Buffer::Kind::Arena) continue;
-        if (block.first < 0) block = {buffer, step, step, bytes_of(schedule.buffers[buffer], bindings)};
+        if (block.first < 0)
+          block = {buffer, step, step, bytes_of(schedule.buffers[buffer], bindings)};
         block.last = step;
       }
     }

@@ -73,7 +73,8 @@ Work work_of(const Schedule& schedule, const Group& group, ir::Bindings bindings
   std::map<int, double> touched;
   for (const Operand* operand : operands_of(group)) {
     if (operand->constant) {
-      work.bytes += count(operand->shape, bindings) * static_cast<double>(size_of(group.operand_type));
+      work.bytes +=
+          count(operand->shape, bindings) * static_cast<double>(size_of(group.operand_type));
     } else {
       touched[operand->access.buffer] += reach(operand->access, operand->shape, bindings);
     }

@@ -27,8 +27,9 @@ struct Schedule {
 struct Target {
   /// The type in which an anchor multiplies, or an F32 activation may be stored.
   std::function<DType(const ir::Node&)> float_type = [](const ir::Node&) { return DType::F32; };
-  /// Whether an anchor can read its operand at `position` in place. If not, it gets a row-major copy
-  /// whose rows are padded to `row_alignment`. For Attention, position -1 asks about the result.
+  /// Whether an anchor can read its operand at `position` in place. If not, it gets a row-major
+  /// copy whose rows are padded to `row_alignment`. For Attention, position -1 asks about the
+  /// result.
   std::function<bool(const ir::Node& anchor, int position, const Operand&)> accepts =
       [](const ir::Node&, int, const Operand&) { return true; };
   /// Whether the back end has a kernel for an Attention node. If not, it stays in pieces.

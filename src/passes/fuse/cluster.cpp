@@ -1,0 +1,152 @@
+#include <algorithm>
+
+#include "passes/fuse/state.h"
+
+namespace ingot::passes::fusion {
+namespace {
+
+namespace prim = ir::prim;
+
+constexpr int kMostMembers = 128;
+/// A longer row is not gone over twice by one kernel: the second pass spreads over the device.
+constexpr int64_t kLongestRevisitedRow = 32768;
+
+bool takes_members(const State& state, int cluster) {
+  if (cluster == kNone) return false;
+  const Kernel& kernel = state.kernels[cluster];
+  return kernel.members < kMostMembers &&
+         state.slots[kernel.root].value->is<prim::MatMul, prim::Conv, prim::Reduce>();
+}
+
+void join(State& state, Slot& slot, int cluster, Index index, bool once_a_row) {
+  slot.cluster = cluster;
+  slot.index = std::move(index);
+  slot.once_a_row = once_a_row;
+  slot.latest_seed = state.kernels[cluster].root;
+  ++state.kernels[cluster].members;
+}
+
+Index row_index(const Kernel& kernel) {
+  Index index = identity_index(kernel.extents);
+  for (const int axis : kernel.reduced_axes) index[axis] = 0;
+  return index;
+}
+
+void seed(State& state, int id, const Shape& extents, std::vector<int> reduced_axes) {
+  Kernel& kernel = state.kernels.emplace_back();
+  kernel.root = id;
+  kernel.turn = {id, true, id};
+  kernel.extents = extents;
+  kernel.reduced_axes = std::move(reduced_axes);
+  join(state, state.slots[id], static_cast<int>(state.kernels.size()) - 1, row_index(kernel),
+       !kernel.reduced_axes.empty());
+}
+
+void visit_reduce(State& state, int id) {
+  Slot& slot = state.slots[id];
+  const Slot& operand = state.slots[slot.inputs[0]];
+  const std::vector<int>& axes = slot.value->as<prim::Reduce>()->axes;
+  const int cluster =
+      takes_members(state, operand.cluster) && !state.kernels[operand.cluster].reduced_axes.empty()
+          ? operand.cluster
+          : static_cast<int>(state.kernels.size()) - 1;
+  if (takes_members(state, cluster)) {
+    const Kernel& kernel = state.kernels[cluster];
+    const bool is_at_hand =
+        operand.cluster == cluster
+            ? !operand.once_a_row && same(operand.index, identity_index(kernel.extents))
+            : operand.latest_seed < kernel.root;
+    if (is_at_hand && kernel.reduced_axes == axes && same(kernel.extents, operand.value->shape)) {
+      join(state, slot, cluster, row_index(kernel), true);
+      return;
+    }
+  }
+  seed(state, id, operand.value->shape, axes);
+}
+
+void visit_view(State& state, Slot& slot) {
+  const Slot& operand = state.slots[slot.inputs[0]];
+  if (!takes_members(state, operand.cluster)) return;
+  const Kernel& kernel = state.kernels[operand.cluster];
+  if (slot.value->is<prim::Reshape, prim::Transpose>()) {
+    join(state, slot, operand.cluster, result_index(*slot.value, operand.index),
+         operand.once_a_row);
+  } else if (slot.value->is<prim::Broadcast>() && operand.once_a_row &&
+             same(slot.value->shape, kernel.extents) && same(operand.index, row_index(kernel)) &&
+             slot.value->size().hint() / operand.value->size().hint() <= kLongestRevisitedRow) {
+    join(state, slot, operand.cluster, identity_index(kernel.extents), false);
+  }
+}
+
+/// A map joins the latest cluster that it depends on, if its other operands exist by then.
+void visit_map(State& state, Slot& slot) {
+  if (slot.latest_seed == kNone) return;
+  const int cluster = state.slots[slot.latest_seed].cluster;
+  if (!takes_members(state, cluster)) return;
+  const Slot* member = nullptr;
+  for (const int input : slot.inputs) {
+    const Slot& operand = state.slots[input];
+    if (operand.latest_seed != slot.latest_seed) continue;
+    if (operand.cluster != cluster) return;
+    if (member != nullptr &&
+        (member->once_a_row != operand.once_a_row || !same(member->index, operand.index))) {
+      return;
+    }
+    member = &operand;
+  }
+  if (member != nullptr) join(state, slot, cluster, member->index, member->once_a_row);
+}
+
+void estimate_cost(const State& state, Slot& slot) {
+  constexpr int kCap = 1000;
+  const ir::Node& node = *slot.value;
+  if (slot.is_leaf || slot.cluster != kNone) {
+    slot.loads = node.is_constant && ir::uniform_value(slot.value) ? 0 : 1;
+    return;
+  }
+  slot.loads = 0;
+  for (const int input : slot.inputs) {
+    const Slot& operand = state.slots[input];
+    slot.loads += operand.loads;
+    slot.operations += operand.operations;
+    slot.depth = std::max(slot.depth, operand.depth + 1);
+  }
+  if (const auto* map = node.as<prim::Map>()) {
+    const bool is_slow = (map->op >= ir::ScalarOp::Sqrt && map->op <= ir::ScalarOp::Gelu) ||
+                         map->op == ir::ScalarOp::Pow;
+    slot.operations += is_slow ? 4 : 1;
+  }
+  slot.loads = std::min(slot.loads, kCap);
+  slot.operations = std::min(slot.operations, kCap);
+}
+
+}  // namespace
+
+void form_clusters(State& state) {
+  constexpr int kDeepestExpression = 64;
+  for (int id = 0; id < std::ssize(state.slots); ++id) {
+    Slot& slot = state.slots[id];
+    const ir::Node& node = *slot.value;
+    for (const int input : slot.inputs) {
+      slot.latest_seed = std::max(slot.latest_seed, state.slots[input].latest_seed);
+      slot.follows_anchor |= state.slots[input].follows_anchor;
+    }
+    if (!slot.is_leaf) {
+      if (node.is_anchor() || is_opaque(node)) {
+        seed(state, id, node.shape, {});
+      } else if (node.is<prim::Reduce>()) {
+        visit_reduce(state, id);
+      } else if (node.is<prim::Map>()) {
+        visit_map(state, slot);
+      } else if (node.is_strided_view()) {
+        visit_view(state, slot);
+      }
+      slot.follows_anchor = (slot.follows_anchor || node.is_anchor()) && node.dtype == DType::F32;
+    }
+    estimate_cost(state, slot);
+    // A negative depth asks for the tensor to be stored, which cuts a long chain.
+    if (slot.depth >= kDeepestExpression && !node.is_strided_view()) slot.depth = -1;
+  }
+}
+
+}  // namespace ingot::passes::fusion
