@@ -42,7 +42,9 @@ ingot_component(runtime
   LINK ingot_onnx ingot_passes ingot_cpu ingot_cuda ingot_vision
        nlohmann_json::nlohmann_json PkgConfig::libzip)
 ingot_component(vision
-  LINK ingot_onnx ingot_runtime PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp)
+  LINK ingot_onnx ingot_runtime PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebpdemux)
+# Its loops over pixels need the vectoriser.
+set_source_files_properties(src/vision/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 set_property(TARGET ingot_runtime APPEND PROPERTY COMPILE_DEFINITIONS
   INGOT_VERSION="${PROJECT_VERSION}")

@@ -6,3 +6,4 @@
 #include <ingot/log.h>
 #include <ingot/options.h>
 #include <ingot/tensor.h>
+#include <ingot/vision.h>

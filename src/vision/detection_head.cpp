@@ -1,0 +1,241 @@
+#include "vision/detection_head.h"
+
+#include <fmt/format.h>
+#include <ingot/error.h>
+
+#include <algorithm>
+#include <set>
+
+#include "vision/settings.h"
+#include "vision/yolo_head.h"
+
+namespace ingot::vision {
+namespace {
+
+/// Only operators whose signatures have not changed since this opset are used.
+constexpr int64_t kOldestOpset = 11;
+constexpr int64_t kFloat = static_cast<int64_t>(onnx::ElementType::F32);
+
+using Name = std::string;
+using Names = std::vector<std::string>;
+using Integers = std::vector<int64_t>;
+
+/// Appends nodes to a graph, under fresh names.
+class Builder {
+ public:
+  explicit Builder(onnx::Graph& graph) : graph_(graph) {}
+
+  Name op(const std::string& type, Names inputs, onnx::Attributes attributes = {}) {
+    return add(type, std::move(inputs), std::move(attributes), 1)[0];
+  }
+  Name integers(const Integers& values) {
+    return constant(DType::I64, values, {std::ssize(values)});
+  }
+  Name integer(int64_t value) { return constant(DType::I64, Integers{value}, {}); }
+  Name real(float value) { return reals({value}, {}); }
+  Name reals(const std::vector<float>& values, Integers shape) {
+    return constant(DType::F32, values, std::move(shape));
+  }
+  Name to_float(const Name& x) { return op("Cast", {x}, {{"to", kFloat}}); }
+  Name reshape(const Name& x, const Integers& shape) { return op("Reshape", {x, integers(shape)}); }
+  Name concat(Names parts, int64_t axis) {
+    return op("Concat", std::move(parts), {{"axis", axis}});
+  }
+  Name slice(const Name& x, int64_t axis, int64_t begin, int64_t end) {
+    return op("Slice", {x, integers({begin}), integers({end}), integers({axis})});
+  }
+  Name extent(const Name& x, int64_t axis) {
+    return op("Gather", {op("Shape", {x}), integer(axis)});
+  }
+  Name range(const Name& count) { return op("Range", {integer(0), count, integer(1)}); }
+  /// For each entry of the batch, the `count` rows of `rows` with the highest `scores`, best first.
+  /// Rows of zeros make up any shortfall.
+  Name best_rows(const Name& rows, const Name& scores, int64_t count, int64_t columns) {
+    const Name padded_scores = op("Pad", {reshape(scores, {0, -1}), integers({0, 0, 0, count})});
+    const Name order = add("TopK", {padded_scores, integers({count})}, {}, 2)[1];
+    const Name indices = op("Expand", {reshape(order, {0, count, 1}), integers({1, 1, columns})});
+    const Name padded = op("Pad", {rows, integers({0, 0, 0, 0, count, 0})});
+    return op("GatherElements", {padded, indices}, {{"axis", int64_t{1}}});
+  }
+
+ private:
+  Name fresh(std::string_view kind) { return fmt::format("detection_head/{}_{}", kind, next_++); }
+
+  Names add(const std::string& type, Names inputs, onnx::Attributes attributes, size_t count) {
+    Names outputs(count);
+    std::ranges::generate(outputs, [&] { return fresh(type); });
+    graph_.nodes.push_back({type, std::move(inputs), outputs, std::move(attributes), outputs[0]});
+    return outputs;
+  }
+
+  template <class T>
+  Name constant(DType dtype, const std::vector<T>& values, Integers shape) {
+    const Tensor tensor(dtype, std::move(shape));
+    std::ranges::copy(values, tensor.values<T>().begin());
+    return graph_.initializers.emplace_back(onnx::Initializer{fresh("constant"), tensor}).name;
+  }
+
+  onnx::Graph& graph_;
+  int next_ = 0;
+};
+
+/// Adds the names that a node reads, those inside its subgraphs included.
+void collect_reads(const onnx::Node& node, Names& reads) {
+  reads.insert(reads.end(), node.inputs.begin(), node.inputs.end());
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* body = std::get_if<std::shared_ptr<const onnx::Graph>>(&attribute);
+    if (body == nullptr) continue;
+    for (const onnx::Node& inner : (*body)->nodes) collect_reads(inner, reads);
+    for (const onnx::ValueInfo& output : (*body)->outputs) reads.push_back(output.name);
+  }
+}
+
+/// Drops all that the head's tensors do not need, such as the model's own decoding.
+void cut_at(onnx::Graph& graph, const YoloHead& head) {
+  std::map<Name, const onnx::Node*> producers;
+  for (const onnx::Node& node : graph.nodes) {
+    for (const Name& output : node.outputs) producers[output] = &node;
+  }
+  producers.erase("");
+  Names pending;
+  for (const YoloHead::Level& level : head.levels) {
+    if (!producers.contains(level.tensor)) {
+      throw ModelError(
+          fmt::format("the detection head names the tensor '{}', which no node of the model makes",
+                      level.tensor));
+    }
+    pending.push_back(level.tensor);
+  }
+  std::set<Name> needed;
+  while (!pending.empty()) {
+    const Name name = std::move(pending.back());
+    pending.pop_back();
+    if (needed.insert(name).second && producers.contains(name))
+      collect_reads(*producers[name], pending);
+  }
+  needed.erase("");
+  if (needed.contains(Name(kDetections))) {
+    throw ModelError(
+        "the detection head needs the name 'detections', which the model uses already");
+  }
+  std::erase_if(graph.nodes, [&](const onnx::Node& node) {
+    return std::ranges::none_of(node.outputs,
+                                [&](const Name& name) { return needed.contains(name); });
+  });
+  std::erase_if(graph.initializers,
+                [&](const auto& weight) { return !needed.contains(weight.name); });
+}
+
+/// One level's boxes as N x boxes x 6: the corners, the score and the best class.
+Name decode(Builder& b, const YoloHead& head, const YoloHead::Level& level,
+            const Name& input_width) {
+  const int64_t anchors = std::ssize(level.anchors) / 2, fields = 5 + head.classes;
+  const Name height = b.extent(level.tensor, 2), width = b.extent(level.tensor, 3);
+  const Name cells =
+      b.op("Transpose", {b.to_float(level.tensor)}, {{"perm", Integers{0, 2, 3, 1}}});
+  const Name logits = b.reshape(cells, {0, 0, 0, anchors, fields});  // N, H, W, anchor, field.
+  const auto field = [&](int64_t begin, int64_t end) { return b.slice(logits, 4, begin, end); };
+
+  const Name column =
+      b.op("Mul", {b.reshape(b.to_float(b.range(width)), {-1, 1, 1}), b.reals({1, 0}, {2})});
+  const Name row =
+      b.op("Mul", {b.reshape(b.to_float(b.range(height)), {-1, 1, 1, 1}), b.reals({0, 1}, {2})});
+  Name offset = field(0, 2), size = field(2, 4);
+  if (head.code == YoloHead::Code::YoloV5) {
+    offset = b.op("Sub", {b.op("Mul", {b.op("Sigmoid", {offset}), b.real(2)}), b.real(0.5F)});
+    size = b.op("Mul", {b.op("Sigmoid", {size}), b.real(2)});
+    size = b.op("Mul", {size, size});
+  } else {
+    size = b.op("Exp", {size});
+  }
+  const Name stride = b.op("Div", {b.to_float(input_width), b.to_float(width)});
+  const Name centre = b.op("Mul", {b.op("Add", {offset, b.op("Add", {column, row})}), stride});
+  const Name half =
+      b.op("Mul", {b.op("Mul", {size, b.reals(level.anchors, {anchors, 2})}), b.real(0.5F)});
+
+  Name classes = field(5, fields);
+  if (head.background_class >= 0 && head.background_class < head.classes) {
+    std::vector<float> penalty(head.classes);
+    penalty[head.background_class] = -1e4F;
+    classes = b.op("Add", {classes, b.reals(penalty, {head.classes})});
+  }
+  const onnx::Attributes last_axis{{"axis", int64_t{4}}};
+  const Name best = b.op("ArgMax", {classes}, last_axis);
+  const Name likelihood = b.op("Sigmoid", {b.op("GatherElements", {classes, best}, last_axis)});
+  const Name score = b.op("Mul", {b.op("Sigmoid", {field(4, 5)}), likelihood});
+  const Names columns{b.op("Sub", {centre, half}), b.op("Add", {centre, half}), score,
+                      b.to_float(best)};
+  return b.reshape(b.concat(columns, 4), {0, -1, 6});
+}
+
+/// Keeps the best of the boxes that overlap within a class.
+Name suppress(Builder& b, const YoloHead& head, const Name& boxes, float threshold) {
+  const Name candidates = b.best_rows(boxes, b.slice(boxes, 2, 4, 5), head.top_k, 6);
+  const auto column = [&](int64_t index) {
+    return b.reshape(b.slice(candidates, 2, index, index + 1), {0, 1, -1});
+  };
+  const Name classes = b.reshape(b.to_float(b.range(b.integer(head.classes))), {-1, 1});
+  const Name by_class = b.op("Mul", {column(4), b.to_float(b.op("Equal", {column(5), classes}))});
+  const Name selected = b.op("NonMaxSuppression",
+                             {b.slice(candidates, 2, 0, 4), by_class, b.integers({head.keep_top_k}),
+                              b.reals({head.iou_threshold}, {1}), b.reals({threshold}, {1})});
+
+  // Marking the survivors among the candidates makes the shape fixed again.
+  const Name places = b.op("Gather", {selected, b.integers({0, 2})}, {{"axis", int64_t{1}}});
+  const Name scores = b.reshape(column(4), {0, -1});
+  const Name survivors = b.op("GatherND", {scores, places});
+  const Name kept =
+      b.op("ScatterND", {b.op("ConstantOfShape", {b.op("Shape", {scores})}), places, survivors});
+  const Name is_kept = b.op("Greater", {b.reshape(kept, {0, 0, 1}), b.real(0)});
+  return b.best_rows(b.op("Where", {is_kept, candidates, b.real(0)}), kept, head.keep_top_k, 6);
+}
+
+/// The axis of the picture's width, once the input is known to suit the head.
+int64_t width_axis(const onnx::ValueInfo& input, const YoloHead& head) {
+  if (!input.shape || input.shape->size() != 4) {
+    throw ModelError(
+        fmt::format("a detection head needs a picture as the model's first input, and '{}' is none",
+                    input.name));
+  }
+  const std::vector<onnx::Axis>& axes = *input.shape;
+  const int64_t axis = axes[1].extent != 3 && axes[3].extent == 3 ? 2 : 3;
+  const auto require = [&](std::string_view field, int stated, const onnx::Axis& actual) {
+    if (stated == 0 || actual.extent.value_or(stated) == stated) return;
+    throw ModelError(fmt::format("the detection head has {} {}, but input '{}' has {}", field,
+                                 stated, input.name, *actual.extent));
+  };
+  require("in_width", head.input_width, axes[axis]);
+  require("in_height", head.input_height, axes[axis - 1]);
+  return axis;
+}
+
+}  // namespace
+
+void attach_detection_head(onnx::Model& model, std::string_view settings_text) {
+  const Settings settings = parse_settings(settings_text);
+  if (settings.detection_head.empty()) return;
+  const YoloHead head = parse_yolo_head(settings.detection_head);
+  onnx::Graph& graph = model.graph;
+  if (model.opsets[""] < kOldestOpset) {
+    throw ModelError(fmt::format(
+        "a detection head needs opset {} or later, and the model has {}; export it again",
+        kOldestOpset, model.opsets[""]));
+  }
+  if (graph.inputs.empty()) throw ModelError("a detection head needs a model with an input");
+  const onnx::ValueInfo& input = graph.inputs[0];
+  const int64_t axis = width_axis(input, head);
+  cut_at(graph, head);
+
+  Builder b(graph);
+  const Name input_width = b.extent(input.name, axis);
+  Names levels;
+  for (const YoloHead::Level& level : head.levels)
+    levels.push_back(decode(b, head, level, input_width));
+  const Name rows = suppress(b, head, b.concat(levels, 1), settings.detection_threshold);
+  const Name output(kDetections);
+  graph.nodes.push_back({"Identity", {rows}, {output}});
+  graph.outputs = {
+      {output, onnx::ElementType::F32, {{input.shape->front(), {head.keep_top_k}, {6}}}}};
+}
+
+}  // namespace ingot::vision

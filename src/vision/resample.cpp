@@ -1,0 +1,115 @@
+#include "vision/resample.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace ingot::vision {
+namespace {
+
+// Pillow's fixed point. With its order of passes, columns first, results agree bit for bit.
+constexpr int kFractionBits = 22;
+constexpr int32_t kHalf = 1 << (kFractionBits - 1);
+
+/// The source pixels that make one target pixel.
+struct Taps {
+  int first;
+  std::vector<int32_t> weights;
+};
+
+double weight_at(double distance, Filter filter) {
+  const double x = std::abs(distance);
+  if (filter.interpolation == Interpolation::Bilinear) return std::max(1 - x, 0.0);
+  const double a = filter.antialias ? -0.5 : -0.75;
+  if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+}
+
+Taps taps_for(int64_t position, double step, int extent, Filter filter) {
+  const double centre = (static_cast<double>(position) + 0.5) * step;
+  if (filter.interpolation == Interpolation::Nearest) {
+    const double source = filter.antialias ? centre : static_cast<double>(position) * step;
+    return {std::min(static_cast<int>(source), extent - 1), {1 << kFractionBits}};
+  }
+  const double width = filter.antialias ? std::max(step, 1.0) : 1.0;
+  const double reach = width * (filter.interpolation == Interpolation::Bicubic ? 2 : 1);
+  const int begin = static_cast<int>(std::floor(centre - reach + 0.5));
+  const int end = static_cast<int>(std::floor(centre + reach + 0.5));
+  const int first = std::max(begin, 0), last = std::min(end, extent) - 1;
+  std::vector<double> weights(last - first + 1);
+  for (int i = begin; i < end; ++i) {
+    // Beyond the edge, Pillow leaves pixels out and OpenCV repeats the last one.
+    const int source = std::clamp(i, first, last);
+    if (source == i || !filter.antialias)
+      weights[source - first] += weight_at((i + 0.5 - centre) / width, filter);
+  }
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  Taps taps{first, std::vector<int32_t>(weights.size())};
+  std::ranges::transform(weights, taps.weights.begin(), [&](double weight) {
+    return static_cast<int32_t>(std::lround(weight / total * (1 << kFractionBits)));
+  });
+  return taps;
+}
+
+std::vector<Taps> taps_along(int extent, Extract extract, Filter filter) {
+  const double step = extent / static_cast<double>(extract.scaled);
+  std::vector<Taps> taps(extract.count);
+  for (int i = 0; i < extract.count; ++i)
+    taps[i] = taps_for(extract.first + i, step, extent, filter);
+  return taps;
+}
+
+uint8_t to_level(int32_t sum) { return std::clamp(sum >> kFractionBits, 0, 255); }
+
+void resample_row(const uint8_t* source, const std::vector<Taps>& columns, uint8_t* target) {
+  for (const Taps& taps : columns) {
+    const uint8_t* pixel = source + ptrdiff_t{3} * taps.first;
+    int32_t red = kHalf, green = kHalf, blue = kHalf;
+    for (const int32_t weight : taps.weights) {
+      red += weight * *pixel++;
+      green += weight * *pixel++;
+      blue += weight * *pixel++;
+    }
+    for (const int32_t sum : {red, green, blue}) *target++ = to_level(sum);
+  }
+}
+
+[[gnu::target_clones("avx2", "default")]] void blend_rows(const uint8_t* __restrict source,
+                                                          std::span<const int32_t> weights,
+                                                          std::span<int32_t> sums,
+                                                          uint8_t* __restrict target) {
+  std::ranges::fill(sums, kHalf);
+  for (const int32_t weight : weights) {
+    for (int32_t& sum : sums) sum += weight * *source++;
+  }
+  std::ranges::transform(sums, target, to_level);
+}
+
+}  // namespace
+
+Image resample(const Image& image, Extract columns, Extract rows, Filter filter) {
+  const auto keeps = [](Extract extract, int extent) {
+    return extract.scaled == extent && extract.count == extent;
+  };
+  if (keeps(columns, image.width()) && keeps(rows, image.height())) return image;
+
+  const std::vector<Taps> across = taps_along(image.width(), columns, filter);
+  const std::vector<Taps> down = taps_along(image.height(), rows, filter);
+  const int top = down.front().first;
+  const Image narrowed(columns.count, down.back().first + std::ssize(down.back().weights) - top);
+  const Image result(columns.count, rows.count);
+  std::vector<int32_t> sums(size_t{3} * columns.count);
+  int next_row = top;
+  for (int y = 0; y < rows.count; ++y) {
+    const Taps& taps = down[y];
+    // Without antialiasing, most rows of a large picture are never read.
+    for (next_row = std::max(next_row, taps.first);
+         next_row < taps.first + std::ssize(taps.weights); ++next_row) {
+      resample_row(image.row(next_row), across, narrowed.row(next_row - top));
+    }
+    blend_rows(narrowed.row(taps.first - top), taps.weights, sums, result.row(y));
+  }
+  return result;
+}
+
+}  // namespace ingot::vision

@@ -1,0 +1,237 @@
+#include "vision/settings.h"
+
+#include <fmt/ranges.h>
+#include <ingot/error.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "support/mapped_file.h"
+#include "vision/files.h"
+#include "vision/yolo_head.h"
+
+namespace ingot::vision {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Filter, interpolation, antialias)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, mean, std, scale, bgr, resize, filter,
+                                                crop_share, height, width, short_side, long_side,
+                                                multiple, labels, detection_head,
+                                                detection_threshold)
+
+namespace {
+
+using nlohmann::json;
+
+constexpr std::array kImagenetMean{0.485F, 0.456F, 0.406F};
+constexpr std::array kImagenetStd{0.229F, 0.224F, 0.225F};
+
+/// The position of `value` among `choices`.
+size_t choose(std::string_view option, const std::string& value,
+              std::initializer_list<std::string_view> choices) {
+  const auto* found = std::ranges::find(choices, value);
+  if (found == choices.end()) {
+    throw OptionError(
+        fmt::format("{} is '{}', but must be one of {}", option, value, fmt::join(choices, ", ")));
+  }
+  return found - choices.begin();
+}
+
+Settings preset(const std::string& name) {
+  const std::array<Settings, 3> presets{{
+      {.mean = kImagenetMean,
+       .std = kImagenetStd,
+       .resize = Resize::Crop,
+       .height = 224,
+       .width = 224},
+      {.resize = Resize::Letterbox, .filter = {.antialias = false}, .height = 640, .width = 640},
+      {.mean = kImagenetMean,
+       .std = kImagenetStd,
+       .filter = {Interpolation::Bicubic, false},
+       .short_side = 518,
+       .long_side = 4 * 518,
+       .multiple = 14},
+  }};
+  return presets[choose("preprocess", name, {"imagenet", "yolo", "depth-anything"})];
+}
+
+/// Calls `read` on a file's text, and names the file in any error.
+void read_text_file(const std::filesystem::path& path,
+                    const std::function<void(std::string_view)>& read) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const SharedBytes file = map_file(path);
+  try {
+    read(file.bytes.substr(file.bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  } catch (const std::exception& error) {
+    throw ModelError(fmt::format("{}: {}", path.string(), error.what()));
+  }
+}
+
+std::vector<std::string> labels_of_lines(std::string_view text) {
+  std::vector<std::string> labels;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : text.empty() ? 0 : 1);
+    labels.emplace_back(line.substr(0, line.find_last_not_of(" \t") + 1));
+  }
+  while (!labels.empty() && labels.back().empty()) labels.pop_back();
+  try {
+    static_cast<void>(json(labels).dump());
+  } catch (const json::type_error&) {
+    throw ModelError("the labels are not UTF-8 text; save the file as UTF-8");
+  }
+  return labels;
+}
+
+std::vector<std::string> labels_of_config(const json& config) {
+  constexpr size_t kMostClasses = 1'000'000;
+  std::vector<std::string> labels;
+  for (const auto& [key, label] : config.at("id2label").items()) {
+    const size_t index = json::parse(key);
+    if (index >= kMostClasses) throw ModelError(fmt::format("id2label has the class {}", key));
+    labels.resize(std::max(labels.size(), index + 1));
+    labels[index] = label;
+  }
+  return labels;
+}
+
+/// One key of a Hugging Face file, in which null stands for absent.
+json entry(const json& config, const char* key, const json& otherwise = nullptr) {
+  return config.contains(key) && !config[key].is_null() ? config[key] : otherwise;
+}
+
+std::array<float, 3> per_channel(const json& value) {
+  return value.is_number() ? json{value, value, value} : value;
+}
+
+std::pair<int, int> height_and_width(const json& size) {
+  if (size.is_number()) return {size, size};
+  return {size.at("height"), size.at("width")};
+}
+
+void apply_size(const json& config, Settings& settings) {
+  constexpr int kUncroppedConvNextSide = 384;
+  const json size = config.at("size");
+  const bool cropped = entry(config, "do_center_crop", false);
+  const bool by_short_side =
+      size.is_number() ? cropped || config.contains("max_size") : size.contains("shortest_edge");
+  const auto [height, width] =
+      height_and_width(by_short_side ? entry(size, "shortest_edge", size) : size);
+  settings.resize = Resize::Stretch;
+  settings.height = height;
+  settings.width = width;
+  settings.short_side = settings.long_side = 0;
+  settings.multiple = entry(config, "ensure_multiple_of", 1);
+  if (cropped) {
+    std::tie(settings.height, settings.width) = height_and_width(config.at("crop_size"));
+    // The crop is cut from a picture that was stretched, or scaled by its short side.
+    settings.resize = by_short_side ? Resize::Crop : Resize::Stretch;
+    settings.crop_share = static_cast<double>(settings.height) / height;
+  } else if (!entry(config, "crop_pct").is_null()) {
+    if (height >= kUncroppedConvNextSide) return;
+    settings.resize = Resize::Crop;
+    settings.crop_share = config["crop_pct"];
+  } else if (by_short_side || entry(config, "keep_aspect_ratio", false)) {
+    settings.height = settings.width = 0;
+    settings.short_side = height;
+    settings.long_side = entry(size, "longest_edge", entry(config, "max_size", 4 * height));
+  }
+}
+
+void apply_preprocessor_config(const json& config, Settings& settings) {
+  const bool normalised = entry(config, "do_normalize", config.contains("image_mean"));
+  settings.mean = per_channel(normalised ? config.at("image_mean") : json(0));
+  settings.std = per_channel(normalised ? config.at("image_std") : json(1));
+  settings.scale =
+      entry(config, "do_rescale", true) ? entry(config, "rescale_factor", 1.0 / 255) : json(1);
+  settings.bgr = entry(config, "do_flip_channel_order", false);
+  const std::map<int, Interpolation> pillow_filters{
+      {0, Interpolation::Nearest}, {2, Interpolation::Bilinear}, {3, Interpolation::Bicubic}};
+  const auto filter = pillow_filters.find(entry(config, "resample", 2));
+  if (filter == pillow_filters.end())
+    throw ModelError("resample must be 0 (nearest), 2 (bilinear) or 3 (bicubic)");
+  settings.filter = {filter->second, true};
+  if (entry(config, "do_resize", true)) {
+    apply_size(config, settings);
+  } else {
+    settings.resize = Resize::None;
+  }
+}
+
+/// What is wrong with the settings, or nothing.
+std::string_view fault_of(const Settings& settings) {
+  const auto finite = [](float value) { return std::isfinite(value); };
+  const auto usable = [](float value) { return std::isnormal(value); };
+  if (!std::ranges::all_of(settings.mean, finite)) return "mean must be finite";
+  if (!std::ranges::all_of(settings.std, usable)) return "std must be finite and not zero";
+  if (!usable(settings.scale)) return "scale must be finite and not zero";
+  if (settings.crop_share < 0.1 || settings.crop_share > 1)
+    return "a crop must keep from 0.1 to all of the resized picture";
+  if (std::min({settings.height, settings.width, settings.short_side, settings.long_side,
+                settings.multiple - 1}) < 0)
+    return "sizes must be positive";
+  return {};
+}
+
+}  // namespace
+
+std::string resolve_settings(const VisionOptions& options) {
+  Settings settings = options.preprocess ? preset(*options.preprocess) : Settings{};
+  if (!options.preprocessor_config.empty()) {
+    read_text_file(options.preprocessor_config, [&](std::string_view text) {
+      apply_preprocessor_config(json::parse(text), settings);
+      if (!fault_of(settings).empty()) throw ModelError(std::string(fault_of(settings)));
+    });
+  }
+  settings.mean = options.mean.value_or(settings.mean);
+  settings.std = options.std.value_or(settings.std);
+  settings.scale = options.scale.value_or(settings.scale);
+  settings.filter.antialias = options.antialias.value_or(settings.filter.antialias);
+  if (options.channels) settings.bgr = choose("channels", *options.channels, {"rgb", "bgr"}) == 1;
+  if (options.resize) {
+    const auto resize = static_cast<Resize>(
+        choose("resize", *options.resize, {"stretch", "letterbox", "crop", "none"}));
+    if (resize != settings.resize) settings.crop_share = 1;
+    settings.resize = resize;
+  }
+  if (options.interpolation) {
+    settings.filter.interpolation = static_cast<Interpolation>(
+        choose("interpolation", *options.interpolation, {"bilinear", "bicubic", "nearest"}));
+  }
+  if (!fault_of(settings).empty()) throw OptionError(std::string(fault_of(settings)));
+
+  if (!options.labels.empty()) {
+    read_text_file(options.labels, [&](std::string_view text) {
+      settings.labels = format_of(options.labels) == "json" ? labels_of_config(json::parse(text))
+                                                            : labels_of_lines(text);
+      if (settings.labels.empty()) throw ModelError("the file holds no labels");
+    });
+  }
+  if (!options.detection_head.empty()) {
+    read_text_file(options.detection_head, [&](std::string_view text) {
+      const YoloHead head = parse_yolo_head(text);
+      settings.detection_head = text;
+      settings.detection_threshold =
+          options.detection_threshold.value_or(head.confidence_threshold);
+      if (settings.height == 0 && settings.short_side == 0) {
+        settings.height = head.input_height;
+        settings.width = head.input_width;
+      }
+    });
+  }
+  return json(settings).dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+Settings parse_settings(std::string_view text) {
+  try {
+    Settings settings = text.empty() ? Settings{} : json::parse(text).get<Settings>();
+    if (fault_of(settings).empty()) return settings;
+    throw ModelError(
+        fmt::format("the engine's picture settings are damaged: {}", fault_of(settings)));
+  } catch (const json::exception& error) {
+    throw ModelError(fmt::format("the engine's picture settings are damaged: {}", error.what()));
+  }
+}
+
+}  // namespace ingot::vision
