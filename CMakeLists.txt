@@ -42,7 +42,8 @@ ingot_component(runtime
   LINK ingot_onnx ingot_passes ingot_cpu ingot_cuda ingot_vision
        nlohmann_json::nlohmann_json PkgConfig::libzip)
 ingot_component(vision
-  LINK ingot_onnx ingot_runtime PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebpdemux)
+  LINK ingot_onnx ingot_runtime PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
+       PkgConfig::libwebpdemux)
 # Its loops over pixels need the vectoriser.
 set_source_files_properties(src/vision/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
 

@@ -88,6 +88,9 @@ def fill(skeleton: Path, folder: Path) -> Path:
             if (scale := arrays.get(f"deviation:{tensor.name}")) is None:
                 continue
             weight = noise(int(np.prod(tensor.dims)), rng).reshape(len(scale), -1)
+            if len(scale) > 1 and tensor.dims[1] > 3:
+                # The biases cancelled the old weights' response to the mean of their input.
+                weight -= weight.mean(1, keepdims=True)
             weight *= scale[:, None]
             place = {"location": weights_path.name, "offset": weights.tell()}
             for key, value in {**place, "length": weight.nbytes}.items():

@@ -5,7 +5,7 @@ endforeach()
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-foreach(package libjpeg libpng libwebpdemux libzip)
+foreach(package libjpeg libpng libwebp libwebpdemux libzip)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 
