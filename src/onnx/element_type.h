@@ -36,6 +36,8 @@ enum class ElementType : int32_t {
   F8E8M0,
   U2,
   I2,
+  F6E2M3,
+  F6E3M2,
 };
 
 /// The type of a Tensor that holds such elements, one to an element. Floats of 8 bits or fewer are

@@ -39,6 +39,7 @@ struct Graph;
 /// In a function's body: the value of the caller's attribute of this name.
 struct AttributeReference {
   std::string name;
+  int kind = 0;  // ONNX's number for the attribute's type.
 };
 
 using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>,

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "onnx/op.h"
+
+namespace ingot::onnx {
+
+/// Turns steps into primitives, and keeps what each variable stands for.
+class Lowering {
+ public:
+  /// Gives a variable that an earlier stage has set.
+  using Recall = std::function<Item(Variable)>;
+
+  explicit Lowering(const Program& program, Recall recall = nullptr)
+      : program_(program), recall_(std::move(recall)) {}
+
+  bool is_staged() const { return recall_ != nullptr; }
+  /// How many steps have been lowered, counting each round of an unrolled loop.
+  size_t step_count() const { return step_count_; }
+
+  const Item& get(Variable variable);
+
+  /// Sets the step's outputs, or throws ModelError, NeedsContent or NeedsHost.
+  void lower(const Step& step, bool may_recall);
+  /// Lowers a whole graph in place. Throws NeedsHost if any of its steps stops.
+  std::vector<Item> lower(const Block& block, std::vector<Item> inputs);
+
+  /// An output of the main graph, in the type that the model declares.
+  Value model_output(size_t position);
+
+ private:
+  const Program& program_;
+  Recall recall_;
+  std::unordered_map<Variable, Item> items_;
+  size_t step_count_ = 0;
+};
+
+}  // namespace ingot::onnx

@@ -1,0 +1,34 @@
+#include "onnx/operators.h"
+
+#include <unordered_map>
+
+namespace ingot::onnx {
+
+std::span<const Family> operator_families() {
+  static const Family kFamilies[] = {
+      {"Element by element", elementwise_operators()},
+      {"Types and quantisation", conversion_operators()},
+      {"Shapes", shape_operators()},
+      {"Indexing", indexing_operators()},
+      {"Reductions", reduction_operators()},
+      {"Matrix products and convolutions", linear_operators()},
+      {"Normalisation and losses", normalization_operators()},
+      {"Pooling", pooling_operators()},
+      {"Resizing", resize_operators()},
+  };
+  return kFamilies;
+}
+
+const Operator* find_operator(std::string_view name) {
+  static const auto kByName = [] {
+    std::unordered_map<std::string_view, const Operator*> by_name;
+    for (const Family& family : operator_families()) {
+      for (const Operator& op : family.operators) by_name[op.name] = &op;
+    }
+    return by_name;
+  }();
+  const auto found = kByName.find(name);
+  return found == kByName.end() ? nullptr : found->second;
+}
+
+}  // namespace ingot::onnx

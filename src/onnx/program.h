@@ -1,0 +1,76 @@
+#pragma once
+
+#include "ir/node.h"
+#include "onnx/model.h"
+
+/// A model made ready for lowering: names are numbered, functions inlined, nodes sorted and those
+/// that no output needs dropped.
+namespace ingot::onnx {
+
+/// What a name stands for during lowering: a tensor, a sequence, or nothing (an empty optional).
+struct Item {
+  /// Never F16 or BF16, which are widened to F32.
+  ir::Value tensor;
+  /// The model's type. In an operator's result, Undefined takes that of the first input that is
+  /// held in the same way.
+  ElementType type = ElementType::Undefined;
+  std::optional<std::vector<Item>> sequence;
+
+  Item() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Item(ir::Value value, ElementType model_type = ElementType::Undefined)
+      : tensor(std::move(value)), type(model_type) {}
+  explicit Item(std::vector<Item> elements) : sequence(std::move(elements)) {}
+
+  bool is_present() const { return tensor || sequence; }
+};
+
+/// Numbers every name of a model, across all subgraphs.
+using Variable = int;
+constexpr Variable kAbsent = -1;
+
+struct Operator;
+struct Block;
+
+/// One node.
+struct Step {
+  const Operator* op = nullptr;
+  int64_t opset = 0;
+  std::vector<Variable> inputs;
+  std::vector<Variable> outputs;
+  /// Its inputs and whatever its subgraphs use from outside.
+  std::vector<Variable> needs;
+  /// Holds what it has settled in earlier stages.
+  Variable memory = kAbsent;
+  Attributes attributes;
+  std::map<std::string, std::shared_ptr<const Block>, std::less<>> blocks;
+  std::shared_ptr<const ir::Origin> origin;
+
+  /// The subgraph in an attribute. Throws ModelError if there is none.
+  const Block& block(std::string_view name) const;
+  /// Such as "node 'stem' (Conv)".
+  std::string title() const;
+};
+
+/// One graph.
+struct Block {
+  std::vector<Variable> inputs;
+  std::vector<Variable> outputs;
+  std::vector<ValueInfo> declared_outputs;
+  std::vector<Step> steps;
+  /// The variables of enclosing graphs that it uses.
+  std::vector<Variable> captures;
+};
+
+struct Program {
+  Block main;
+  std::vector<ElementType> input_types;
+  // By variable.
+  std::vector<std::string> names;
+  std::vector<Item> constants;
+};
+
+/// Throws ModelError for an invalid graph, or with the list of all unsupported operators.
+Program prepare(const Model& model);
+
+}  // namespace ingot::onnx
