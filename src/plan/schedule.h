@@ -36,6 +36,10 @@ struct Target {
   std::function<bool(const ir::Node&)> has_attention = [](const ir::Node&) { return true; };
   /// In elements.
   int64_t row_alignment = 1;
+  /// The arithmetic that takes as long as starting one more dependent kernel.
+  double flops_per_launch = 0;
+  /// Reductions with fewer rows than this leave the device idle, and are split if they are long.
+  int64_t parallel_rows = 1;
   /// Compute constant expressions like any other. This is how they get evaluated.
   bool computes_constants = false;
 };
