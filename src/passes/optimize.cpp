@@ -1,7 +1,55 @@
 #include "passes/passes.h"
+#include "passes/rules.h"
 
 namespace ingot::passes {
+namespace {
 
-ir::Graph optimize(const ir::Graph& graph, const plan::Target& /*target*/) { return graph; }
+/// On the graph as it was exported, where its patterns are whole.
+constexpr Rule kRecognize[] = {
+    {"uniform constant", shrink_uniform_constant, true},
+    {"index of uniform", index_uniform, true},
+    {"sign of positions", compare_positions, true},
+    {"neutral operand", drop_neutral_operand, true},
+    {"cast round trip", drop_cast_round_trip},
+    {"small power", expand_power},
+    {"gelu", recognize_gelu},
+    {"attention", recognize_attention},
+    {"weights on the right", put_weights_right},
+    {"pointwise conv", pointwise_conv_to_matmul},
+    {"patch conv", patch_conv_to_matmul},
+    {"tiling conv", tiling_conv_to_matmul},
+};
+
+/// Once channels are last, and anchors stand next to what surrounds them.
+constexpr Rule kFold[] = {
+    {"neutral operand", drop_neutral_operand},
+    {"map before reshape", map_before_reshape},
+    {"negated constant", add_negated_constant},
+    {"reciprocal", multiply_by_reciprocal},
+    {"combined constants", combine_constants},
+    {"output scale", fold_output_scale},
+    {"conv padding", fold_padding},
+    {"constant projected apart", project_constant_apart},
+};
+
+/// Once siblings are merged, so that their operand has one user.
+constexpr Rule kReorder[] = {
+    {"merged projections", merge_projections},
+    {"norm affine", fold_norm_affine},
+    {"projection before upsampling", project_before_upsampling},
+    {"projection of concat", split_projection_of_concat},
+    {"combined constants", combine_constants},
+};
+
+}  // namespace
+
+ir::Graph optimize(const ir::Graph& graph, const plan::Target& target) {
+  ir::Graph result = Rewriter::run(graph, target, kRecognize);
+  result = choose_layouts(result);
+  result = Rewriter::run(result, target, kFold);
+  result = merge_siblings(result, target);
+  result = narrow_to_slices(result);
+  return Rewriter::run(result, target, kReorder);
+}
 
 }  // namespace ingot::passes

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "passes/rewriter.h"
+
+/// The rewrites that `optimize` puts in order. docs/rewrites.md says what each is for.
+namespace ingot::passes {
+
+using RuleFunction = ir::Value(const ir::Value& node, const Rewriter& context);
+
+// uniform.cpp
+RuleFunction shrink_uniform_constant;
+RuleFunction index_uniform;
+RuleFunction compare_positions;
+RuleFunction drop_neutral_operand;
+
+// arithmetic.cpp
+RuleFunction drop_cast_round_trip;
+RuleFunction expand_power;
+RuleFunction recognize_gelu;
+RuleFunction add_negated_constant;
+RuleFunction multiply_by_reciprocal;
+RuleFunction combine_constants;
+RuleFunction map_before_reshape;
+
+// attention.cpp
+RuleFunction recognize_attention;
+
+// convolutions.cpp
+RuleFunction fold_padding;
+RuleFunction pointwise_conv_to_matmul;
+RuleFunction patch_conv_to_matmul;
+RuleFunction tiling_conv_to_matmul;
+
+// weights.cpp
+RuleFunction put_weights_right;
+RuleFunction fold_output_scale;
+RuleFunction fold_norm_affine;
+RuleFunction project_constant_apart;
+RuleFunction merge_projections;
+
+// upsampling.cpp
+RuleFunction project_before_upsampling;
+RuleFunction split_projection_of_concat;
+
+// These need to see more than a node and what it depends on.
+
+/// Computes each node in the order in which its main operand lies in memory.
+ir::Graph choose_layouts(const ir::Graph& graph);
+/// Turns the projections of one value into a single wider one.
+ir::Graph merge_siblings(const ir::Graph& graph, const plan::Target& target);
+/// Computes only the part of each node that slices go on to read.
+ir::Graph narrow_to_slices(const ir::Graph& graph);
+
+}  // namespace ingot::passes

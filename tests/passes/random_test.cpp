@@ -1,0 +1,69 @@
+// Random graphs against the interpreter. INGOT_TEST_GRAPHS sets how many.
+
+#include <cstdlib>
+
+#include "ir/interpreter.h"
+#include "passes/passes.h"
+#include "passes/targets.h"
+#include "support/random_graph.h"
+#include "support/run_schedule.h"
+#include "support/tensors.h"
+
+namespace ingot::passes {
+namespace {
+
+/// Gives a graph's outputs for the inputs and bindings.
+using Runner = std::function<std::vector<Tensor>(std::span<const Tensor>, ir::Bindings)>;
+using Compiler = std::function<Runner(const ir::Graph&, const plan::Target&)>;
+
+testing::AssertionResult matches(const test::RandomGraph& random, const Runner& run) {
+  for (const std::vector<int64_t>& bindings : random.bindings()) {
+    const std::vector<Tensor> inputs = test::random_inputs(random.graph, bindings);
+    const std::vector<Tensor> expected = ir::interpret(random.graph, inputs, bindings);
+    std::vector<Tensor> actual = run(inputs, bindings);
+    for (size_t i = 0; i < actual.size(); ++i) actual[i] = actual[i].reshaped(expected[i].shape());
+    if (auto result = test::is_close(actual, expected, 1e-3); !result) return result;
+  }
+  return testing::AssertionSuccess();
+}
+
+void check_random_graphs(const Compiler& compile) {
+  const char* setting = std::getenv("INGOT_TEST_GRAPHS");
+  const int count = setting ? std::stoi(setting) : 400;
+  for (int seed = 0; seed < count; ++seed) {
+    const test::RandomGraph random =
+        test::random_graph(seed, {.steps = 2 + seed % 17, .dynamic = seed % 3 == 0});
+    const plan::Target target = seed % 2 == 0 ? plan::Target() : test::demanding_target();
+    try {
+      ASSERT_TRUE(matches(random, compile(random.graph, target))) << "seed " << seed << "\n"
+                                                                  << text(random.graph);
+    } catch (const std::exception& error) {
+      FAIL() << error.what() << " for seed " << seed << "\n" << text(random.graph);
+    }
+  }
+}
+
+Runner fused(const ir::Graph& graph, const plan::Target& target) {
+  return [schedule = fuse(graph, target)](auto inputs, auto bindings) {
+    return test::run_schedule(schedule, inputs, bindings);
+  };
+}
+
+TEST(RandomGraphs, OptimizeKeepsResults) {
+  check_random_graphs([](const ir::Graph& graph, const plan::Target& target) {
+    return [optimized = optimize(graph, target)](auto inputs, auto bindings) {
+      return ir::interpret(optimized, inputs, bindings);
+    };
+  });
+}
+
+TEST(RandomGraphs, FuseKeepsResults) { check_random_graphs(fused); }
+
+TEST(RandomGraphs, OptimizeThenFuseKeepsResults) {
+  check_random_graphs([](const ir::Graph& graph, const plan::Target& target) {
+    return fused(optimize(graph, target), target);
+  });
+}
+
+}  // namespace
+}  // namespace ingot::passes
