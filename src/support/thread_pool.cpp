@@ -19,7 +19,6 @@
 namespace ingot {
 namespace {
 
-constexpr int kMaxThreads = 256;
 constexpr int kMaxRanges = 64;
 // Long enough to bridge the gap between two kernels, and short against that between two requests.
 constexpr std::chrono::microseconds kSpinTime{500};

@@ -5,6 +5,8 @@
 
 namespace ingot {
 
+constexpr int kMaxThreads = 256;
+
 /// How many threads the process may keep busy, given its affinity and its container's CPU limit.
 int available_threads();
 

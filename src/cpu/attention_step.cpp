@@ -1,0 +1,169 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/simd/simd.h"
+#include "cpu/steps.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// A task takes a block of one head's queries through the keys, a block at a time, with an online
+/// softmax. A thread packs a head's keys and values once for all the tasks that it has of that
+/// head.
+class AttentionStep final : public Step {
+ public:
+  AttentionStep(const Binding& binding, const plan::Attention& attention)
+      : attributes_(attention.attributes),
+        q_(binding, attention.q),
+        k_(binding, attention.k),
+        v_(binding, attention.v),
+        result_(binding, attention.result),
+        queries_(q_.shape[1]),
+        keys_(k_.shape[1]),
+        depth_(q_.shape[3]),
+        width_(v_.shape[3]),
+        heads_(q_.shape[0] * q_.shape[2]) {
+    constexpr int64_t kMostQueries = 48;
+    constexpr int64_t kMostKeys = 384;
+    if (attention.bias) bias_.emplace(binding, *attention.bias);
+    threads_ = binding.threads_for(static_cast<double>(heads_ * (queries_ + 8)) *
+                                   static_cast<double>(keys_ * (depth_ + width_)) / 16);
+    block_queries_ = even_piece(queries_, kMostQueries, simd::kProductRows);
+    block_keys_ = even_piece(keys_, kMostKeys, simd_.panel_width);
+    packed_head_ = scratch_.take<int64_t>(1);
+    packed_keys_ = scratch_.take<float>(panel_floats(keys_, depth_));
+    packed_values_ = scratch_.take<float>(panel_floats(width_, keys_));
+    scaled_queries_ = scratch_.take<float>(block_queries_ * depth_);
+    scores_ = scratch_.take<float>(block_queries_ * block_keys_);
+    sums_ = scratch_.take<float>(2 * block_queries_ * width_);
+    statistics_ = scratch_.take<float>(3 * block_queries_);
+  }
+
+  void run(Frame& frame) const override {
+    for (int slot = 0; slot < threads_; ++slot) {
+      *piece_at<int64_t>(frame.scratch_of(slot), packed_head_) = -1;
+    }
+    const int64_t blocks = divide_up(queries_, block_queries_);
+    parallel_for(heads_ * blocks, threads_, [&](int64_t task, int slot) {
+      const int64_t query = task % blocks * block_queries_;
+      pack(frame, frame.scratch_of(slot), task / blocks);
+      attend(frame, frame.scratch_of(slot), task / blocks, query,
+             std::min(block_queries_, queries_ - query));
+    });
+  }
+
+  std::string name() const override {
+    return fmt::format("attention {}x{}", block_queries_, block_keys_);
+  }
+
+ private:
+  float* head_of(const Strided& operand, const Frame& frame, int64_t head, int axis = 2) const {
+    return operand.data(frame) + head / q_.shape[2] * operand.strides[0] +
+           head % q_.shape[2] * operand.strides[axis];
+  }
+
+  void pack(const Frame& frame, std::byte* scratch, int64_t head) const {
+    if (std::exchange(*piece_at<int64_t>(scratch, packed_head_), head) == head) return;
+    pack_panels(head_of(k_, frame, head), k_.strides[1], k_.strides[3], keys_, depth_,
+                piece_at<float>(scratch, packed_keys_));
+    pack_panels(head_of(v_, frame, head), v_.strides[3], v_.strides[1], width_, keys_,
+                piece_at<float>(scratch, packed_values_));
+  }
+
+  /// to[r][c] = from[r][c] * factors[r * factor_stride]
+  void scale(simd::Matrix<float> from, float* factors, int64_t factor_stride,
+             simd::Matrix<float> to, int64_t rows, int64_t columns) const {
+    const simd::View operands[] = {{from.data, from.stride * 4},
+                                   {factors, factor_stride * 4, nullptr, true}};
+    multiply_elements_(operands, {to.data, to.stride * 4}, rows, columns);
+  }
+
+  void attend(const Frame& frame, std::byte* scratch, int64_t head, int64_t query,
+              int64_t rows) const {
+    auto* queries = piece_at<float>(scratch, scaled_queries_);
+    auto* scores = piece_at<float>(scratch, scores_);
+    auto* sums = piece_at<float>(scratch, sums_);
+    float* rescaled = sums + block_queries_ * width_;
+    auto* maxima = piece_at<float>(scratch, statistics_);
+    float* totals = maxima + block_queries_;
+    float* factors = totals + block_queries_;
+    auto factor = static_cast<float>(attributes_.scale);
+    scale({head_of(q_, frame, head) + query * q_.strides[1], q_.strides[1]}, &factor, 0,
+          {queries, depth_}, rows, depth_);
+    std::fill_n(maxima, rows, -std::numeric_limits<float>::infinity());
+    std::fill_n(totals, rows, 0.0F);
+
+    for (int64_t key = 0; key < keys_; key += block_keys_) {
+      const int64_t keys = std::min(block_keys_, keys_ - key);
+      simd::Product score{.rows = rows,
+                          .columns = keys,
+                          .depth = depth_,
+                          .a = {queries, depth_},
+                          .b = piece_at<float>(scratch, packed_keys_) + key * depth_,
+                          .panel_depth = depth_,
+                          .c = {scores, block_keys_}};
+      if (bias_) {
+        score.addends[1] = {head_of(*bias_, frame, head, 1) + query * bias_->strides[2] + key,
+                            bias_->strides[2]};
+      }
+      simd_.multiply(score);
+      elementwise_.softmax(scores, block_keys_, rows, keys, maxima, totals, factors);
+      simd::Product mix{.rows = rows,
+                        .columns = width_,
+                        .depth = keys,
+                        .a = {scores, block_keys_},
+                        .b = piece_at<float>(scratch, packed_values_),
+                        .panel_depth = keys_,
+                        .panel_row = key,
+                        .c = {sums, width_}};
+      if (key > 0) {
+        scale({sums, width_}, factors, 1, {rescaled, width_}, rows, width_);
+        mix.addends[0] = {rescaled, width_};
+      }
+      simd_.multiply(mix);
+    }
+
+    for (int64_t r = 0; r < rows; ++r) {
+      factors[r] = totals[r] == 0 && attributes_.zero_if_masked ? 0 : 1 / totals[r];
+    }
+    scale({sums, width_}, factors, 1,
+          {head_of(result_, frame, head) + query * result_.strides[1], result_.strides[1]}, rows,
+          width_);
+  }
+
+  const simd::Contractions& simd_ = simd::contractions();
+  const simd::Elementwise& elementwise_ = simd::elementwise();
+  simd::MapFunction multiply_elements_ =
+      elementwise_.map(ir::ScalarOp::Mul, DType::F32, DType::F32);
+  ir::prim::Attention attributes_;
+  Strided q_;
+  Strided k_;
+  Strided v_;
+  Strided result_;
+  std::optional<Strided> bias_;
+  int64_t queries_;
+  int64_t keys_;
+  int64_t depth_;
+  int64_t width_;
+  int64_t heads_;  // Of all the batch.
+  int threads_;
+  int64_t block_queries_;
+  int64_t block_keys_;
+  size_t packed_head_;
+  size_t packed_keys_;
+  size_t packed_values_;
+  size_t scaled_queries_;
+  size_t scores_;
+  size_t sums_;
+  size_t statistics_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_attention_step(const Binding& binding) {
+  return std::make_unique<AttentionStep>(binding, *binding.group.as<plan::Attention>());
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,114 @@
+#include <fmt/format.h>
+
+#include "cpu/conv_shape.h"
+#include "cpu/epilogue.h"
+#include "cpu/steps.h"
+
+namespace ingot::cpu {
+namespace {
+
+using simd::kDepthwisePixels;
+
+class DepthwiseStep final : public Step {
+ public:
+  DepthwiseStep(const Binding& binding, const Weights& weights)
+      : shape_(binding, *binding.group.as<plan::Conv>()),
+        weights_(weights.data.get()),
+        threads_(binding.threads_for(static_cast<double>(shape_.pixels() * shape_.groups) *
+                                     static_cast<double>(shape_.taps()) / 8)),
+        channel_blocks_(divide_up(shape_.groups, kBlockChannels)),
+        epilogue_(binding, std::min(shape_.groups, kBlockChannels + 16), scratch_) {
+    const simd::Contractions& simd = simd::contractions();
+    const ConvShape::Axis& x = shape_.x;
+    kernel_ = x.dilation == 1 ? simd.depthwise(x.kernel, x.stride) : nullptr;
+    if (kernel_) {
+      for (int64_t i = 0; i < (kDepthwisePixels - 1) * x.stride + x.kernel; ++i)
+        reach_.push_back(i);
+      filter_rows_ = shape_.taps() / x.kernel;
+    } else {
+      // Any filter is a column of single taps.
+      kernel_ = simd.depthwise(1, 1);
+      for (int64_t tap = 0; tap < x.kernel; ++tap) {
+        for (int64_t p = 0; p < kDepthwisePixels; ++p)
+          reach_.push_back(p * x.stride + tap * x.dilation);
+      }
+      filter_rows_ = shape_.taps();
+    }
+    inputs_ = scratch_.take<const float*>(shape_.z.kernel * shape_.y.kernel * std::ssize(reach_));
+  }
+
+  void run(Frame& frame) const override {
+    const int64_t lines = shape_.pixels() / shape_.x.output;
+    const int64_t bands = std::min(lines, int64_t{4} * threads_);
+    parallel_for(bands * channel_blocks_, threads_, [&](int64_t task, int slot) {
+      const int64_t band = task / channel_blocks_;
+      const int64_t channel = first_channel(task % channel_blocks_);
+      const int64_t channels = first_channel(task % channel_blocks_ + 1) - channel;
+      std::byte* scratch = frame.scratch_of(slot);
+      auto** inputs = piece_at<const float*>(scratch, inputs_);
+      PixelEpilogue::Writer writer(epilogue_, frame, scratch, channel, channels);
+      std::array<int64_t, kDepthwisePixels> rows;
+      for (int64_t line = lines * band / bands; line < lines * (band + 1) / bands; ++line) {
+        for (int64_t x = 0; x < shape_.x.output; x += kDepthwisePixels) {
+          find_inputs(shape_.input.data(frame) + channel, line, x, inputs);
+          for (int64_t p = 0; p < kDepthwisePixels; ++p) {
+            rows[p] =
+                x + p < shape_.x.output ? line * shape_.x.output + x + p : PixelEpilogue::kNoPixel;
+          }
+          kernel_(inputs, filter_rows_, weights_ + channel, shape_.groups, channels,
+                  writer.next(rows));
+        }
+      }
+      writer.flush();
+    });
+  }
+
+  std::string name() const override { return "depthwise"; }
+
+ private:
+  static constexpr int64_t kBlockChannels = 256;
+
+  int64_t first_channel(int64_t block) const {
+    return block == channel_blocks_ ? shape_.groups
+                                    : shape_.groups * block / channel_blocks_ / 16 * 16;
+  }
+
+  void find_inputs(const float* input, int64_t line, int64_t position, const float** inputs) const {
+    const auto& [z, y, x] = std::tie(shape_.z, shape_.y, shape_.x);
+    const float* zeros = PixelEpilogue::zeros();
+    const int64_t plane = line / y.output;
+    const int64_t left = x.source(position, 0);
+    input += plane / z.output * shape_.input.strides[0];
+    for (int64_t tap_z = 0; tap_z < z.kernel; ++tap_z) {
+      for (int64_t tap_y = 0; tap_y < y.kernel; ++tap_y) {
+        const int64_t from_z = z.source(plane % z.output, tap_z);
+        const int64_t from_y = y.source(line % y.output, tap_y);
+        const uint64_t width = z.holds(from_z) && y.holds(from_y) ? x.input : 0;
+        const int64_t offset = from_z * z.pitch + from_y * y.pitch;
+        for (const int64_t step : reach_) {
+          const int64_t from_x = left + step;
+          *inputs++ =
+              static_cast<uint64_t>(from_x) < width ? input + offset + from_x * x.pitch : zeros;
+        }
+      }
+    }
+  }
+
+  ConvShape shape_;
+  const float* weights_;
+  int threads_;
+  int64_t channel_blocks_;
+  PixelEpilogue epilogue_;
+  simd::DepthwiseFunction kernel_;
+  std::vector<int64_t> reach_;  // The pixels of one input line that the kernel takes, in order.
+  int64_t filter_rows_;
+  size_t inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_depthwise_step(const Binding& binding, const Weights& weights) {
+  return std::make_unique<DepthwiseStep>(binding, weights);
+}
+
+}  // namespace ingot::cpu

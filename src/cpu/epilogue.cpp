@@ -1,0 +1,169 @@
+#include "cpu/epilogue.h"
+
+namespace ingot::cpu {
+namespace {
+
+using plan::Expr;
+using plan::ExprId;
+
+Tiling matrix_tiling(const Binding& binding, int64_t block_columns) {
+  const plan::Group& group = binding.group;
+  const int column_axes = group.as<plan::MatMul>() ? group.as<plan::MatMul>()->column_axes
+                                                   : group.as<plan::Conv>()->column_axes;
+  Tiling tiling{binding(group.extents)};
+  const auto rank = static_cast<int>(group.extents.size());
+  for (int axis = 0; axis < rank; ++axis) {
+    (axis < rank - column_axes ? tiling.rows : tiling.columns).push_back(axis);
+  }
+  tiling.tile_columns = block_columns;
+  tiling.tile_rows = std::max<int64_t>(4, Program::kTileElements / block_columns);
+  return tiling;
+}
+
+/// The address of an access, if it is to a plain F32 matrix.
+std::optional<Address> as_matrix(const Binding& binding, const Tiling& tiling,
+                                 const plan::Access& access) {
+  Address address(binding, tiling, access);
+  if (binding.schedule.buffers[access.buffer].dtype != DType::F32 || !address.is_matrix()) {
+    return std::nullopt;
+  }
+  return address;
+}
+
+template <class T>
+simd::Matrix<T> matrix_at(const std::optional<Address>& address, const Frame& frame, int64_t row,
+                          int64_t column) {
+  if (!address) return {};
+  const int64_t stride = address->rows.step();
+  return {static_cast<T*>(frame.buffers[address->buffer]) + address->offset + row * stride + column,
+          stride};
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch) {
+  const Tiling tiling = matrix_tiling(binding, block_columns);
+  const ExprId reached = absorb(binding, tiling);
+  const std::vector<plan::Store>& stores = binding.group.stores;
+  if (stores.size() == 1 && stores[0].value == reached && stores[0].shift == plan::kNoExpr) {
+    destination_ = as_matrix(binding, tiling, stores[0].access);
+  }
+  if (!destination_) program_.emplace(binding, tiling, scratch, reached);
+}
+
+/// Follows the sums through what the kernel can do itself, and returns the last such expression.
+ExprId Epilogue::absorb(const Binding& binding, const Tiling& tiling) {
+  const std::vector<Expr>& exprs = binding.group.exprs;
+  const std::vector<int> uses = count_uses(binding.group);
+  const auto sole_user = [&](ExprId id) -> ExprId {
+    const auto user = std::ranges::find_if(
+        exprs, [&](const Expr& expr) { return std::ranges::count(expr.args, id) > 0; });
+    return uses[id] == 1 && user != exprs.end() ? user - exprs.begin() : plan::kNoExpr;
+  };
+  const auto sums = std::ranges::find(exprs, Expr::Kind::Accumulator, &Expr::kind);
+  if (sums == exprs.end()) return plan::kNoExpr;
+  auto reached = static_cast<ExprId>(sums - exprs.begin());
+
+  for (ExprId next; (next = sole_user(reached)) != plan::kNoExpr; reached = next) {
+    const Expr& add = exprs[next];
+    if (add.kind != Expr::Kind::Map || add.op != ir::ScalarOp::Add) break;
+    const Expr& load = exprs[add.args[add.args[0] == reached]];
+    if (load.kind != Expr::Kind::Load || load.shift() != plan::kNoExpr ||
+        load.condition() != plan::kNoExpr) {
+      break;
+    }
+    const std::optional<Address> address = as_matrix(binding, tiling, load.access);
+    std::optional<Address>& role = address && !address->rows.varies() && !bias_ ? bias_ : residual_;
+    if (!address || role) break;
+    role = address;
+  }
+
+  const ExprId unclamped = reached;
+  for (ExprId next; (next = sole_user(reached)) != plan::kNoExpr; reached = next) {
+    const Clamp clamp = match_clamp(binding.group, next);
+    if (clamp.operand != unclamped) break;
+    bounds_ = clamp.bounds;
+  }
+  return reached;
+}
+
+simd::Matrix<const float> Epilogue::bias(const Frame& frame, int64_t column) const {
+  return matrix_at<const float>(bias_, frame, 0, column);
+}
+
+simd::Matrix<const float> Epilogue::residual(const Frame& frame, int64_t row,
+                                             int64_t column) const {
+  return matrix_at<const float>(residual_, frame, row, column);
+}
+
+simd::Matrix<float> Epilogue::destination(const Frame& frame, int64_t row, int64_t column) const {
+  return matrix_at<float>(destination_, frame, row, column);
+}
+
+void Epilogue::finish(Frame& frame, std::byte* scratch, const Tile& block, float* values) const {
+  const int64_t step = program_->tiling().tile_rows;
+  for (int64_t done = 0; done < block.rows; done += step) {
+    Tile tile = block;
+    tile.row += done;
+    tile.rows = std::min(step, block.rows - done);
+    if (tile.row_list) tile.row_list += done;
+    program_->run(frame, scratch, tile, {values + done * block.columns, block.columns * 4});
+  }
+}
+
+PixelEpilogue::PixelEpilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch)
+    : epilogue_(binding, block_columns, scratch),
+      capacity_(std::max(kMaxPixels, Program::kTileElements / block_columns)),
+      values_(scratch.take<float>(capacity_ * block_columns)),
+      rows_(scratch.take<int64_t>(capacity_)),
+      discarded_(scratch.take<float>(block_columns)) {}
+
+const float* PixelEpilogue::zeros() {
+  alignas(64) static constexpr std::array<float, kMaxColumns> kZeros{};
+  return kZeros.data();
+}
+
+PixelEpilogue::Writer::Writer(const PixelEpilogue& owner, Frame& frame, std::byte* scratch,
+                              int64_t column, int64_t columns)
+    : owner_(owner),
+      frame_(frame),
+      scratch_(scratch),
+      pending_{.column = column, .columns = columns},
+      destination_(owner.epilogue_.destination(frame, 0, column)),
+      residual_(owner.epilogue_.residual(frame, 0, column)) {
+  const float* bias = owner.epilogue_.bias(frame, column).data;
+  pixels_ = {results_.data(), residual_.data ? residuals_.data() : nullptr, bias ? bias : zeros()};
+  if (owner.epilogue_.bounds()) pixels_.bounds = *owner.epilogue_.bounds();
+}
+
+const simd::Pixels& PixelEpilogue::Writer::next(std::span<const int64_t> rows) {
+  if (pending_.rows + std::ssize(rows) > owner_.capacity_) flush();
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i] == kNoPixel) {
+      results_[i] = piece_at<float>(scratch_, owner_.discarded_);
+      residuals_[i] = zeros();
+      continue;
+    }
+    if (residual_.data) residuals_[i] = residual_.data + rows[i] * residual_.stride;
+    if (destination_.data) {
+      results_[i] = destination_.data + rows[i] * destination_.stride;
+    } else {
+      results_[i] = piece_at<float>(scratch_, owner_.values_) + pending_.rows * pending_.columns;
+      piece_at<int64_t>(scratch_, owner_.rows_)[pending_.rows++] = rows[i];
+    }
+  }
+  return pixels_;
+}
+
+void PixelEpilogue::Writer::flush() {
+  if (pending_.rows == 0) return;
+  const std::span rows(piece_at<int64_t>(scratch_, owner_.rows_), pending_.rows);
+  const auto has_gap = [](int64_t a, int64_t b) { return b != a + 1; };
+  pending_.row = rows[0];
+  pending_.row_list =
+      std::ranges::adjacent_find(rows, has_gap) == rows.end() ? nullptr : rows.data();
+  owner_.epilogue_.finish(frame_, scratch_, pending_, piece_at<float>(scratch_, owner_.values_));
+  pending_.rows = 0;
+}
+
+}  // namespace ingot::cpu

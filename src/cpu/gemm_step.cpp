@@ -1,0 +1,212 @@
+#include <fmt/format.h>
+
+#include "cpu/epilogue.h"
+#include "cpu/patches.h"
+#include "cpu/steps.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// `count` products of an m x k and a k x n matrix: a MatMul's batch, or a Conv's groups.
+struct Problem {
+  int64_t count;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+/// One task makes rows x columns results, from `depth` terms at a time.
+struct Blocks {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  int threads;
+};
+
+/// The blocks that finish soonest. Each task has to fetch its part of both operands, which favours
+/// large ones, and the threads should all have as many.
+Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gathers_a, bool packs_b) {
+  constexpr int64_t kMostRows = 192;
+  constexpr int64_t kMostColumns = 512;
+  constexpr int64_t kMostDepth = 384;
+  constexpr int64_t kFloatsInCache = 32768;
+  const simd::Contractions& simd = simd::contractions();
+  const auto cycles_of = [&](int64_t rows, int64_t columns) {
+    const auto m = static_cast<double>(rows);
+    const auto n = static_cast<double>(columns);
+    return 500 + static_cast<double>(problem.k + 8) *
+                     (m * n / static_cast<double>(2 * simd.lanes) + m * (gathers_a ? 0.4 : 0.15) +
+                      n * (packs_b ? 0.6 : 0.3));
+  };
+  const int threads =
+      binding.threads_for(static_cast<double>(problem.count) * cycles_of(problem.m, problem.n));
+  // Small weights stay in the cache from task to task, which low blocks then do too.
+  const int64_t most_rows = !packs_b && problem.n * problem.k <= kFloatsInCache ? 48 : kMostRows;
+  const int64_t row_cuts = divide_up(problem.m, most_rows);
+  const int64_t column_cuts = divide_up(problem.n, kMostColumns);
+  Blocks best{0, 0, std::min(problem.k, even_piece(problem.k, kMostDepth, 16)), threads};
+  double least = std::numeric_limits<double>::infinity();
+  for (int64_t i = row_cuts; i < row_cuts + threads; ++i) {
+    for (int64_t j = column_cuts; j < column_cuts + threads; ++j) {
+      const int64_t rows =
+          std::min(problem.m, round_up(divide_up(problem.m, i), simd::kProductRows));
+      const int64_t columns =
+          std::min(problem.n, round_up(divide_up(problem.n, j), simd.panel_width));
+      const int64_t tasks =
+          problem.count * divide_up(problem.m, rows) * divide_up(problem.n, columns);
+      const double cycles =
+          static_cast<double>(divide_up(tasks, threads)) * cycles_of(rows, columns);
+      if (cycles < least) {
+        least = cycles;
+        best.rows = rows;
+        best.columns = columns;
+      }
+    }
+  }
+  return best;
+}
+
+/// Matrices in memory, by their strides.
+struct Matrices {
+  Strided memory;
+  int64_t matrix_stride;
+  int64_t row_stride;
+  int64_t depth_stride;
+
+  const float* at(const Frame& frame, int64_t matrix, int64_t row, int64_t k) const {
+    return memory.data(frame) + matrix * matrix_stride + row * row_stride + k * depth_stride;
+  }
+};
+
+class GemmStep final : public Step {
+ public:
+  GemmStep(const Binding& binding, const Weights* weights)
+      : weights_(weights ? weights->data.get() : nullptr) {
+    if (const auto* matmul = binding.group.as<plan::MatMul>()) {
+      describe(binding, *matmul);
+    } else {
+      describe(binding, *binding.group.as<plan::Conv>());
+    }
+    blocks_ = choose_blocks(binding, problem_, patches_.has_value(), b_.has_value());
+    epilogue_.emplace(binding, blocks_.columns, scratch_);
+    // An odd number of cache lines keeps the rows out of one another's cache sets.
+    a_stride_ = (divide_up(blocks_.depth, 16) | 1) * 16;
+    if (patches_) a_block_ = scratch_.take<float>(blocks_.rows * a_stride_);
+    if (b_) b_block_ = scratch_.take<float>(panel_floats(blocks_.columns, blocks_.depth));
+    sums_ = scratch_.take<float>(blocks_.rows * blocks_.columns);
+  }
+
+  void run(Frame& frame) const override {
+    const int64_t down = divide_up(problem_.m, blocks_.rows);
+    const int64_t across = divide_up(problem_.n, blocks_.columns);
+    // Neighbouring tasks share their part of the larger operand.
+    const bool share_rows = problem_.m >= problem_.n;
+    parallel_for(problem_.count * down * across, blocks_.threads, [&](int64_t task, int slot) {
+      const int64_t i = task % (down * across);
+      Tile block{.row = (share_rows ? i / across : i % down) * blocks_.rows,
+                 .column = (share_rows ? i % across : i / down) * blocks_.columns};
+      block.rows = std::min(blocks_.rows, problem_.m - block.row);
+      block.columns = std::min(blocks_.columns, problem_.n - block.column);
+      multiply_block(frame, frame.scratch_of(slot), task / (down * across), block);
+    });
+  }
+
+  std::string name() const override {
+    return fmt::format("gemm {}x{}x{}", blocks_.rows, blocks_.columns, blocks_.depth);
+  }
+
+ private:
+  void describe(const Binding& binding, const plan::MatMul& matmul) {
+    const Strided a(binding, matmul.a);
+    problem_ = {a.shape[0], a.shape[1], binding(matmul.b.shape[1]), a.shape[2]};
+    a_ = {a, a.strides[0], a.strides[1], 1};
+    if (weights_) return;
+    const Strided b(binding, matmul.b);
+    b_ = {b, b.strides[0], b.strides[1], b.strides[2]};
+  }
+
+  void describe(const Binding& binding, const plan::Conv& conv) {
+    const ConvShape& shape = patches_.emplace(ConvShape(binding, conv)).shape();
+    problem_ = {shape.groups, shape.pixels(), shape.filters, shape.taps() * shape.channels};
+    stacks_columns_ = true;
+    if (!weights_) b_ = {Strided(binding, conv.w), problem_.n * problem_.k, problem_.k, 1};
+    if (const auto stride = patches_->stride_in_place()) {
+      a_ = {shape.input, shape.channels, *stride, 1};
+      patches_.reset();
+    }
+  }
+
+  simd::Matrix<const float> rows_of_a(const Frame& frame, std::byte* scratch, int64_t matrix,
+                                      const Tile& block, int64_t k, int64_t depth) const {
+    if (a_) return {a_->at(frame, matrix, block.row, k), a_->row_stride};
+    const ConvShape& shape = patches_->shape();
+    auto* gathered = piece_at<float>(scratch, a_block_);
+    patches_->gather(shape.input.data(frame) + matrix * shape.channels, block.row, block.rows, k,
+                     depth, {gathered, a_stride_});
+    return {gathered, a_stride_};
+  }
+
+  void multiply_block(Frame& frame, std::byte* scratch, int64_t matrix, const Tile& block) const {
+    Tile placed = block;
+    if (stacks_columns_) {
+      placed.column += matrix * problem_.n;
+    } else {
+      placed.row += matrix * problem_.m;
+    }
+    auto* sums = piece_at<float>(scratch, sums_);
+    simd::Product product{.rows = block.rows, .columns = block.columns};
+    product.c = {sums, block.columns};
+    product.addends[0] = epilogue_->bias(frame, placed.column);
+    for (int64_t k = 0; k < problem_.k; k += blocks_.depth) {
+      product.depth = std::min(blocks_.depth, problem_.k - k);
+      const bool is_last = k + product.depth == problem_.k;
+      product.a = rows_of_a(frame, scratch, matrix, block, k, product.depth);
+      if (b_) {
+        auto* panels = piece_at<float>(scratch, b_block_);
+        pack_panels(b_->at(frame, matrix, block.column, k), b_->row_stride, b_->depth_stride,
+                    block.columns, product.depth, panels);
+        product.b = panels;
+        product.panel_depth = product.depth;
+      } else {
+        product.b =
+            weights_ + (matrix * round_up(problem_.n, simd_.lanes) + block.column) * problem_.k;
+        product.panel_depth = problem_.k;
+        product.panel_row = k;
+        product.next_b = product.b + (is_last ? block.columns * problem_.k
+                                              : (k + product.depth) * simd_.panel_width);
+      }
+      if (is_last) {
+        product.addends[1] = epilogue_->residual(frame, placed.row, placed.column);
+        product.bounds = epilogue_->bounds();
+        if (epilogue_->is_direct())
+          product.c = epilogue_->destination(frame, placed.row, placed.column);
+      }
+      simd_.multiply(product);
+      product.addends[0] = {sums, block.columns};
+    }
+    if (!epilogue_->is_direct()) epilogue_->finish(frame, scratch, placed, sums);
+  }
+
+  const simd::Contractions& simd_ = simd::contractions();
+  Problem problem_{};
+  bool stacks_columns_ = false;  // Whether the products lie side by side, or one below another.
+  // One of each pair.
+  std::optional<Matrices> a_;
+  std::optional<Patches> patches_;
+  std::optional<Matrices> b_;
+  const float* weights_;
+  Blocks blocks_{};
+  std::optional<Epilogue> epilogue_;
+  int64_t a_stride_ = 0;
+  size_t a_block_ = 0;
+  size_t b_block_ = 0;
+  size_t sums_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_gemm_step(const Binding& binding, const Weights* weights) {
+  return std::make_unique<GemmStep>(binding, weights);
+}
+
+}  // namespace ingot::cpu

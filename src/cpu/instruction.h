@@ -1,0 +1,73 @@
+#pragma once
+
+#include "cpu/address.h"
+
+namespace ingot::cpu {
+
+/// The position of an instruction, and so of its value.
+using ValueId = int;
+constexpr ValueId kNoValue = -1;
+
+/// An operation on a tile. A value that does not vary along the rows or the columns is worked out
+/// for only one of them.
+struct Instruction {
+  enum class Kind : uint8_t { Literal, Position, Accumulator, Load, Map, Reduce, Store };
+  /// An access has its shift and its condition in up to three parts each: those that vary by row
+  /// at most, by column only, and by element.
+  enum Operand : uint8_t {
+    kStored,
+    kRowShift,
+    kColumnShift,
+    kElementShift,
+    kRowCondition,
+    kColumnCondition,
+    kElementCondition,
+    kOperandCount
+  };
+
+  Kind kind = Kind::Literal;
+  DType dtype = DType::F32;
+  uint8_t varies = 0;  // AxisSet bits.
+  uint8_t element_bytes = 0;
+  ir::ScalarOp op = ir::ScalarOp::Cast;
+  ir::ReduceOp reduce = ir::ReduceOp::Sum;
+  DType operand_type = DType::F32;
+  bool reports_overflow = false;
+  std::array<ValueId, kOperandCount> operands = {kNoValue, kNoValue, kNoValue, kNoValue,
+                                                 kNoValue, kNoValue, kNoValue};
+  simd::MapFunction map = nullptr;    // Null for a scalar loop.
+  simd::FoldFunction fold = nullptr;  // Likewise.
+  alignas(8) std::array<std::byte, 8> literal = {};
+  Address address;
+
+  bool has(Operand operand) const { return operands[operand] != kNoValue; }
+  /// Whether an access's columns lie as its address says.
+  bool has_plain_columns() const {
+    return !has(kColumnShift) && !has(kElementShift) && !has(kColumnCondition) &&
+           !has(kElementCondition);
+  }
+};
+
+constexpr simd::Fold fold_along(AxisSet reduced) {
+  if (reduced == kColumns) return simd::Fold::EachRow;
+  return reduced == kRows ? simd::Fold::EachColumn : simd::Fold::EachElement;
+}
+
+/// A group's expressions and stores as instructions, each after its operands. Some may be unused.
+/// The expression `given`, if any, becomes the Accumulator.
+std::vector<Instruction> select_instructions(const Binding& binding, const Tiling& tiling,
+                                             plan::ExprId given);
+
+/// How many expressions and stores use each expression.
+std::vector<int> count_uses(const plan::Group& group);
+
+/// An F32 expression that is `operand` held between two numbers.
+struct Clamp {
+  plan::ExprId operand;
+  simd::Bounds bounds;
+};
+
+/// The bounds are infinite, and the operand is `id` itself, if that is no Min or Max with a number.
+Clamp match_clamp(const plan::Group& group, plan::ExprId id);
+
+}  // namespace ingot::cpu

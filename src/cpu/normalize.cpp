@@ -1,0 +1,160 @@
+#include "cpu/normalize.h"
+
+#include <algorithm>
+
+#include "ir/ops.h"
+
+namespace ingot::cpu {
+namespace {
+
+namespace prim = ir::prim;
+using plan::Access;
+using plan::Buffer;
+using plan::Expr;
+using plan::Group;
+using plan::Operand;
+
+std::vector<ir::Dim> dense_strides(const ir::Shape& shape) {
+  std::vector<ir::Dim> strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+bool is_dense_along(const Operand& operand, size_t axis) {
+  return operand.access.strides[axis].is(1) || operand.shape[axis].is(1);
+}
+
+bool runs_as_f32(DType dtype) { return is_float(dtype) && dtype != DType::F64; }
+
+Expr load_of(const Access& access, DType dtype) {
+  Expr load{.kind = Expr::Kind::Load, .dtype = dtype, .access = access};
+  for (size_t axis = 0; axis < access.strides.size(); ++axis) {
+    if (!access.strides[axis].is(0)) load.varies |= 1U << axis;
+  }
+  return load;
+}
+
+ir::Value placeholder(ir::Primitive primitive, DType dtype, ir::Shape shape,
+                      std::vector<ir::Value> inputs = {}) {
+  auto node = std::make_shared<ir::Node>();
+  node->primitive = std::move(primitive);
+  node->inputs = std::move(inputs);
+  node->dtype = dtype;
+  node->shape = std::move(shape);
+  return node;
+}
+
+class Normalizer {
+ public:
+  explicit Normalizer(const plan::Schedule& schedule) : result_{{schedule.buffers, {}}, {}} {
+    for (int source = 0; source < std::ssize(schedule.groups); ++source) {
+      add(schedule.groups[source]);
+      result_.sources.resize(result_.schedule.groups.size(), source);
+    }
+  }
+
+  NormalizedSchedule take() { return std::move(result_); }
+
+ private:
+  void add(Group group) {
+    if (auto* attention = std::get_if<plan::Attention>(&group.kind)) {
+      return add_attention(group, *attention);
+    }
+    if (auto* matmul = std::get_if<plan::MatMul>(&group.kind)) {
+      const ir::Shape result = {matmul->a.shape[0], matmul->a.shape[1], matmul->b.shape[1]};
+      prepare_contraction(group, prim::MatMul{}, matmul->a, matmul->b, result);
+    } else if (auto* conv = std::get_if<plan::Conv>(&group.kind)) {
+      prepare_contraction(group, conv->attributes, conv->x, conv->w, conv->result);
+    }
+    result_.schedule.groups.push_back(std::move(group));
+  }
+
+  void add_attention(Group& group, plan::Attention& attention) {
+    const ir::Primitive anchor = attention.attributes;
+    prepare(anchor, 0, attention.q);
+    prepare(anchor, 1, attention.k);
+    prepare(anchor, 2, attention.v);
+    if (attention.bias) prepare(anchor, 3, *attention.bias);
+    const Operand result = attention.result;
+    const bool needs_copy = !is_usable(anchor, -1, result);
+    if (needs_copy) attention.result.access = new_buffer(result.shape, DType::F32);
+    result_.schedule.groups.push_back(group);
+    if (needs_copy) add_copy(result.shape, attention.result.access, result.access, DType::F32);
+  }
+
+  void prepare_contraction(Group& group, const ir::Primitive& anchor, Operand& x, Operand& w,
+                           const ir::Shape& result) {
+    const DType dtype = group.operand_type;
+    if (runs_as_f32(dtype)) {
+      prepare(anchor, 0, x);
+      if (!w.constant) return prepare(anchor, 1, w);
+      w.constant = ir::cast(ir::cast(w.constant, dtype), DType::F32);
+      return;
+    }
+    const Access sums = new_buffer(group.extents, dtype);
+    Group product;
+    product.kind = plan::Opaque{placeholder(anchor, dtype, result,
+                                            {placeholder(prim::Input{0}, dtype, x.shape),
+                                             placeholder(prim::Input{1}, dtype, w.shape)}),
+                                {dense_copy(x, dtype).buffer, dense_copy(w, dtype).buffer},
+                                sums.buffer};
+    result_.schedule.groups.push_back(std::move(product));
+    group.kind = plan::Pointwise{};
+    for (Expr& expr : group.exprs) {
+      if (expr.kind == Expr::Kind::Accumulator) expr = load_of(sums, dtype);
+    }
+  }
+
+  bool is_usable(const ir::Primitive& anchor, int position, const Operand& operand) const {
+    return !operand.constant &&
+           result_.schedule.buffers[operand.access.buffer].dtype == DType::F32 &&
+           has_usable_strides(anchor, position, operand);
+  }
+
+  void prepare(const ir::Primitive& anchor, int position, Operand& operand) {
+    if (is_usable(anchor, position, operand)) return;
+    operand = {operand.shape, dense_copy(operand, DType::F32), nullptr};
+  }
+
+  Access dense_copy(const Operand& operand, DType dtype) {
+    Access copy = new_buffer(operand.shape, dtype);
+    if (operand.constant) {
+      Buffer& buffer = result_.schedule.buffers[copy.buffer];
+      buffer.kind = Buffer::Kind::Constant;
+      buffer.constant = ir::cast(operand.constant, dtype);
+    } else {
+      add_copy(operand.shape, operand.access, copy, dtype);
+    }
+    return copy;
+  }
+
+  Access new_buffer(const ir::Shape& shape, DType dtype) {
+    result_.schedule.buffers.push_back({Buffer::Kind::Arena, dtype, ir::product(shape)});
+    return {static_cast<int>(result_.schedule.buffers.size() - 1), 0, dense_strides(shape)};
+  }
+
+  void add_copy(const ir::Shape& shape, const Access& from, const Access& to, DType dtype) {
+    result_.schedule.groups.push_back(
+        {plan::Pointwise{}, shape, {load_of(from, dtype)}, {{.value = 0, .access = to}}});
+  }
+
+  NormalizedSchedule result_;
+};
+
+}  // namespace
+
+bool has_usable_strides(const ir::Primitive& anchor, int position, const Operand& operand) {
+  if (position == 1 && std::holds_alternative<prim::Conv>(anchor)) {
+    return ir::same(operand.access.strides, dense_strides(operand.shape));
+  }
+  // What gets packed into panels may as well be dense along its other axis.
+  const bool is_packed = position == 1 || position == 2;
+  return is_dense_along(operand, operand.shape.size() - 1) ||
+         (is_packed && operand.access.strides[1].is(1));
+}
+
+NormalizedSchedule normalize_anchors(const plan::Schedule& schedule) {
+  return Normalizer(schedule).take();
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "cpu/instruction.h"
+
+namespace ingot::cpu {
+
+/// A group's expressions and stores, run an instruction at a time over tiles that fit the L1 cache.
+class Program {
+ public:
+  /// About the most elements that a tile should have.
+  static constexpr int64_t kTileElements = 2048;
+  /// No tile may have more columns.
+  static constexpr int64_t kMaxColumns = 16384;
+
+  /// Takes its registers from `scratch`. The caller supplies the value of the expression `given`.
+  Program(const Binding& binding, Tiling tiling, ScratchLayout& scratch,
+          plan::ExprId given = plan::kNoExpr);
+
+  const Tiling& tiling() const { return tiling_; }
+
+  /// Covers the whole of the reduced set, whatever the tile says of it.
+  void run(Frame& frame, std::byte* scratch, Tile tile, const simd::View& given = {}) const;
+
+ private:
+  friend class TileRun;
+
+  /// One appearance of an instruction. A value that spans several tiles is worked out anew in each
+  /// pass that needs it.
+  struct Operation {
+    ValueId value;
+    size_t storage = 0;
+    /// In a Map and in the Store whose destination may serve as its storage: that Store.
+    ValueId store = kNoValue;
+  };
+  struct Pass {
+    std::vector<Operation> operations;
+    bool sweeps;  // Whether it runs for each tile along the reduced set, or only once.
+  };
+  /// What a run knows of a value.
+  struct Slot {
+    simd::View view;
+    bool is_stored;  // Of a Store: its operand was written in place.
+  };
+
+  void arrange_passes();
+  void pair_stores(Pass& pass) const;
+  void allocate_storage(ScratchLayout& scratch);
+  int64_t elements_of(const Instruction& instruction) const;
+
+  Tiling tiling_;
+  int64_t reduced_count_;
+  int64_t reduced_step_;
+  std::vector<Instruction> code_;
+  std::vector<Pass> passes_;
+  std::vector<size_t> row_tables_;  // By value.
+  size_t slots_ = 0;
+  size_t offsets_ = 0;
+  const simd::Elementwise& simd_ = simd::elementwise();
+};
+
+}  // namespace ingot::cpu

@@ -1,0 +1,357 @@
+// Runs a program on one tile.
+
+#include <cstring>
+
+#include "cpu/program.h"
+#include "cpu/scalar_loops.h"
+
+namespace ingot::cpu {
+namespace {
+
+using simd::View;
+using Kind = Instruction::Kind;
+using enum Instruction::Operand;
+
+constexpr int64_t kMasked = std::numeric_limits<int64_t>::min();
+
+/// What a load shows in place of a row that its condition excludes.
+alignas(64) std::array<int64_t, Program::kMaxColumns> zero_row;
+
+/// Some columns of a tile, in memory or in a register.
+struct Columns {
+  const View& view;
+  int64_t first;
+  int64_t step;
+};
+
+/// Rows of `from` that are null give zeros.
+template <class T>
+void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64_t rows,
+                  int64_t count) {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (from.view.data && to.view.data && count > 1) {
+      const float* source = from.view.row<float>(0) + from.first;
+      float* target = to.view.row<float>(0) + to.first;
+      const int64_t from_stride = from.view.row_bytes / 4;
+      const int64_t to_stride = to.view.row_bytes / 4;
+      if (from.step == 1 && to.step == 1) {
+        return simd.copy(source, from_stride, target, to_stride, rows, count);
+      }
+      if (from_stride == 1 && to.step == 1) {
+        return simd.transpose(source, from.step, target, to_stride, count, rows);
+      }
+      if (to_stride == 1 && from.step == 1) {
+        return simd.transpose(source, from_stride, target, to.step, rows, count);
+      }
+    }
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const T* source = from.view.row<const T>(r);
+    T* target = to.view.row<T>(r) + to.first;
+    if (!source) {
+      std::fill_n(target, count, 0);
+    } else if (from.step == 1 && to.step == 1 && count > 4) {
+      std::memcpy(target, source + from.first, count * sizeof(T));
+    } else {
+      source += from.first;
+      for (int64_t c = 0; c < count; ++c) target[c * to.step] = source[c * from.step];
+    }
+  }
+}
+
+}  // namespace
+
+class TileRun {
+ public:
+  TileRun(const Program& program, Frame& frame, std::byte* scratch, const Tile& tile,
+          const View& given)
+      : program_(program),
+        code_(program.code_.data()),
+        frame_(frame),
+        scratch_(scratch),
+        slots_(piece_at<Program::Slot>(scratch, program.slots_)),
+        offsets_(piece_at<int64_t>(scratch, program.offsets_)),
+        tile_(tile),
+        given_(given) {}
+
+  void execute(const Program::Pass& pass, int64_t reduced_position) {
+    for (const Program::Operation& operation : pass.operations) {
+      const ValueId id = operation.value;
+      const Instruction& instruction = code_[id];
+      void* storage = scratch_ + operation.storage;
+      rows_ = instruction.varies & kRows ? tile_.rows : 1;
+      columns_ = instruction.varies & kColumns ? tile_.columns : 1;
+      switch (instruction.kind) {
+        case Kind::Literal:
+          slots_[id].view = {const_cast<std::byte*>(instruction.literal.data()), 0, nullptr, true};
+          break;
+        case Kind::Accumulator:
+          slots_[id].view = given_;
+          break;
+        case Kind::Position:
+          position(id, storage);
+          break;
+        case Kind::Map:
+          map(id, storage, operation.store);
+          break;
+        case Kind::Reduce:
+          reduce(id, storage, reduced_position);
+          break;
+        case Kind::Load:
+          transfer(id, storage);
+          break;
+        case Kind::Store:
+          if (operation.store == kNoValue || !slots_[id].is_stored) transfer(id, storage);
+          break;
+      }
+    }
+  }
+
+ private:
+  const View& operand(const Instruction& instruction, int position) const {
+    return slots_[instruction.operands[position]].view;
+  }
+
+  /// Makes a register the dense home of a value.
+  const View& settle(ValueId id, void* storage) {
+    const Instruction& instruction = code_[id];
+    const int64_t row_bytes = instruction.varies & kRows ? columns_ * instruction.element_bytes : 0;
+    return slots_[id].view = {storage, row_bytes, nullptr, !(instruction.varies & kColumns)};
+  }
+
+  void position(ValueId id, void* storage) {
+    const Address& address = code_[id].address;
+    auto* result = static_cast<int64_t*>(settle(id, storage).data);
+    if (address.rows.varies()) {
+      address.rows.offsets(tile_.row, tile_.row_list, rows_, result);
+    } else if (address.columns.varies()) {
+      address.columns.offsets(tile_.column, nullptr, columns_, result);
+    } else {
+      *result = address.outer.offset(tile_.outer);
+    }
+  }
+
+  void map(ValueId id, void* storage, ValueId store) {
+    const Instruction& instruction = code_[id];
+    View& result = slots_[id].view;
+    if (store != kNoValue && (slots_[store].is_stored = has_dense_rows(code_[store]))) {
+      result = locate(store, nullptr);
+    } else {
+      settle(id, storage);
+    }
+
+    // Where the rows of everything follow one another, one long row is quicker.
+    const auto is_flat = [&](const View& view, int64_t element_bytes) {
+      return !view.row_table && view.row_bytes == columns_ * element_bytes;
+    };
+    bool flat = is_flat(result, instruction.element_bytes);
+    std::array<View, 3> operands;
+    for (int i = 0; i < 3 && instruction.operands[i] != kNoValue; ++i) {
+      const Instruction& source = code_[instruction.operands[i]];
+      operands[i] = operand(instruction, i);
+      if (!(source.varies & (kRows | kColumns))) continue;
+      if (!(instruction.varies & kColumns)) operands[i].splat = false;
+      flat = flat && !operands[i].splat && is_flat(operands[i], source.element_bytes);
+    }
+    const int64_t rows = flat ? 1 : rows_;
+    const int64_t columns = flat ? rows_ * columns_ : columns_;
+    if (instruction.map) {
+      const bool overflowed = instruction.map(operands.data(), result, rows, columns);
+      if (overflowed && instruction.reports_overflow) frame_.overflow = true;
+    } else if (scalar_map(instruction.op, instruction.operand_type, instruction.dtype,
+                          operands.data(), result, rows, columns)) {
+      frame_.bad_index = true;
+    }
+  }
+
+  void reduce(ValueId id, void* storage, int64_t position) {
+    const Instruction& instruction = code_[id];
+    settle(id, storage);
+    auto* positions = static_cast<int64_t*>(storage);
+    const int64_t count = rows_ * columns_;
+    const Running running{ir::gives_position(instruction.reduce) ? positions + count : storage,
+                          positions};
+    if (position == 0) start_fold(instruction.reduce, instruction.operand_type, running, count);
+    const View& x = operand(instruction, 0);
+    if (instruction.fold) {
+      instruction.fold(x, static_cast<float*>(storage), tile_.rows, tile_.columns);
+    } else {
+      scalar_fold(instruction.reduce, instruction.operand_type,
+                  fold_along(program_.tiling_.reduced), x, running, tile_.rows, tile_.columns,
+                  position);
+    }
+  }
+
+  int64_t first_column(const Instruction& access) const {
+    return access.varies & kColumns ? tile_.column : 0;
+  }
+
+  bool has_dense_rows(const Instruction& access) const {
+    const AxisMap& columns = access.address.columns;
+    return access.has_plain_columns() &&
+           (columns_ == 1 ||
+            (columns.step() == 1 && columns.run(first_column(access)).length >= columns_));
+  }
+
+  /// Where each row of an access has the tile's first column, but for shifts that vary by column.
+  View locate(ValueId id, void* excluded_row) {
+    const Instruction& access = code_[id];
+    const Address& address = access.address;
+    const int64_t size = access.element_bytes;
+    const int64_t row = access.varies & kRows ? tile_.row : 0;
+    const int64_t* row_list = access.varies & kRows ? tile_.row_list : nullptr;
+    auto* base = static_cast<std::byte*>(frame_.buffers[address.buffer]) +
+                 size * (address.offset + address.outer.offset(tile_.outer) +
+                         address.columns.offset(first_column(access)));
+    if (!row_list && !access.has(kRowShift) && !access.has(kRowCondition)) {
+      const AxisMap::Run run = address.rows.run(row);
+      if (run.length >= rows_) return {base + run.offset * size, address.rows.step() * size};
+    }
+    address.rows.offsets(row, row_list, rows_, offsets_);
+    if (access.has(kRowShift)) {
+      const View shift = operand(access, kRowShift);
+      for (int64_t r = 0; r < rows_; ++r) offsets_[r] += *shift.row<const int64_t>(r);
+    }
+    auto** table = piece_at<void*>(scratch_, program_.row_tables_[id]);
+    for (int64_t r = 0; r < rows_; ++r) table[r] = base + offsets_[r] * size;
+    if (access.has(kRowCondition)) {
+      const View condition = operand(access, kRowCondition);
+      for (int64_t r = 0; r < rows_; ++r) {
+        if (!*condition.row<const uint8_t>(r)) table[r] = excluded_row;
+      }
+    }
+    if (!(access.varies & kRows)) return {table[0], 0};
+    return {nullptr, 0, table};
+  }
+
+  void transfer(ValueId id, void* storage) {
+    const Instruction& access = code_[id];
+    if (access.kind == Kind::Load && (access.varies & kColumns) && has_dense_rows(access)) {
+      slots_[id].view = locate(id, zero_row.data());
+      if (!(access.varies & kRows)) slots_[id].view.row_bytes = 0;
+      return;
+    }
+    const View memory = locate(id, nullptr);
+    const View& tile = access.kind == Kind::Store ? operand(access, kStored) : settle(id, storage);
+    switch (access.element_bytes) {
+      case 1:
+        return copy<uint8_t>(access, memory, tile);
+      case 2:
+        return copy<uint16_t>(access, memory, tile);
+      case 4:
+        return copy<uint32_t>(access, memory, tile);
+      default:
+        return copy<uint64_t>(access, memory, tile);
+    }
+  }
+
+  template <class T>
+  void copy(const Instruction& access, const View& memory, const View& tile) {
+    const AxisMap& columns = access.address.columns;
+    const int64_t first = first_column(access);
+    const int64_t origin = columns.offset(first);
+    const auto copy_run = [&](int64_t c, int64_t offset, int64_t step, int64_t count) {
+      const Columns in_memory{memory, offset - origin, step};
+      const Columns in_tile{tile, tile.splat ? 0 : c, tile.splat ? 0 : 1};
+      if (access.kind == Kind::Store) {
+        copy_columns<T>(program_.simd_, in_tile, in_memory, rows_, count);
+      } else {
+        copy_columns<T>(program_.simd_, in_memory, in_tile, rows_, count);
+      }
+    };
+    if (access.has_plain_columns()) {
+      return columns.for_each_run(first, columns_, [&](int64_t c, int64_t offset, int64_t count) {
+        copy_run(c, offset, columns.step(), count);
+      });
+    }
+
+    columns.offsets(first, nullptr, columns_, offsets_);
+    if (access.has(kColumnShift)) {
+      const auto* shift = operand(access, kColumnShift).row<const int64_t>(0);
+      for (int64_t c = 0; c < columns_; ++c) offsets_[c] += shift[c];
+    }
+    if (access.has(kColumnCondition)) {
+      const auto* condition = operand(access, kColumnCondition).row<const uint8_t>(0);
+      for (int64_t c = 0; c < columns_; ++c) {
+        if (!condition[c]) offsets_[c] = kMasked;
+      }
+    }
+    if (access.has(kColumnShift) || access.has(kElementShift) || access.has(kElementCondition)) {
+      return copy_elements<T>(access, memory, tile, origin);
+    }
+    // A load with only a condition on its columns, as from a pad or a concat, goes by runs.
+    for (int64_t c = 0, end = 0; c < columns_; c = end) {
+      const int64_t step = offsets_[c] == kMasked ? 0 : columns.step();
+      for (end = c + 1; end < columns_ && offsets_[end] == offsets_[end - 1] + step;) ++end;
+      if (offsets_[c] == kMasked) {
+        copy_columns<T>(program_.simd_, {View{zero_row.data()}, 0, 1}, {tile, c, 1}, rows_,
+                        end - c);
+      } else {
+        copy_run(c, offsets_[c], step, end - c);
+      }
+    }
+  }
+
+  template <class T>
+  void copy_elements(const Instruction& access, const View& memory, const View& tile,
+                     int64_t origin) {
+    const int64_t* offsets = offsets_;
+    const int64_t columns = columns_;
+    const bool is_plain_gather = access.kind == Kind::Load && !access.has(kElementShift) &&
+                                 !access.has(kElementCondition) && !access.has(kColumnCondition);
+    for (int64_t r = 0; r < rows_; ++r) {
+      T* there = memory.row<T>(r);
+      T* here = tile.row<T>(r);
+      if (is_plain_gather && there) {
+        for (int64_t c = 0; c < columns; ++c) here[c] = there[offsets[c] - origin];
+        continue;
+      }
+      const int64_t* shift = access.has(kElementShift)
+                                 ? operand(access, kElementShift).row<const int64_t>(r)
+                                 : zero_row.data();
+      if (access.kind == Kind::Store) {
+        for (int64_t c = 0; c < columns; ++c) {
+          there[offsets[c] - origin + shift[c]] = here[tile.splat ? 0 : c];
+        }
+        continue;
+      }
+      const uint8_t* condition = access.has(kElementCondition)
+                                     ? operand(access, kElementCondition).row<const uint8_t>(r)
+                                     : nullptr;
+      for (int64_t c = 0; c < columns; ++c) {
+        const bool is_valid = there && offsets[c] != kMasked && (!condition || condition[c]);
+        here[c] = is_valid ? there[offsets[c] - origin + shift[c]] : 0;
+      }
+    }
+  }
+
+  const Program& program_;
+  const Instruction* code_;
+  Frame& frame_;
+  std::byte* scratch_;
+  Program::Slot* slots_;
+  int64_t* offsets_;
+  const Tile& tile_;
+  const View& given_;
+  // Of the value at hand.
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+};
+
+void Program::run(Frame& frame, std::byte* scratch, Tile tile, const View& given) const {
+  TileRun run(*this, frame, scratch, tile, given);
+  for (const Pass& pass : passes_) {
+    for (int64_t at = 0; at < (pass.sweeps ? reduced_count_ : 1); at += reduced_step_) {
+      const int64_t count = std::min(reduced_step_, reduced_count_ - at);
+      if (tiling_.reduced == kOuter) {
+        tile.outer = at;
+      } else {
+        (tiling_.reduced == kRows ? tile.row : tile.column) = at;
+        (tiling_.reduced == kRows ? tile.rows : tile.columns) = count;
+      }
+      run.execute(pass, at);
+    }
+  }
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,234 @@
+#include "cpu/scalar_loops.h"
+
+#include <algorithm>
+
+#include "ir/element_types.h"
+#include "ir/scalar_math.h"
+
+namespace ingot::cpu {
+namespace {
+
+using ir::ReduceOp;
+using ir::ScalarOp;
+using simd::View;
+
+struct Loop {
+  const View* operands;
+  const View& result;
+  int64_t rows;
+  int64_t columns;
+
+  template <class In, class Function>
+  void unary(Function function) const {
+    using Out = decltype(function(In{}));
+    const int64_t step = !operands[0].splat;
+    for (int64_t r = 0; r < rows; ++r) {
+      const In* a = operands[0].row<const In>(r);
+      Out* out = result.row<Out>(r);
+      for (Out* end = out + columns; out != end; ++out, a += step) *out = function(*a);
+    }
+  }
+
+  template <class In, class Function>
+  void binary(Function function) const {
+    using Out = decltype(function(In{}, In{}));
+    const int64_t a_step = !operands[0].splat;
+    const int64_t b_step = !operands[1].splat;
+    for (int64_t r = 0; r < rows; ++r) {
+      const In* a = operands[0].row<const In>(r);
+      const In* b = operands[1].row<const In>(r);
+      Out* out = result.row<Out>(r);
+      for (Out* end = out + columns; out != end; ++out, a += a_step, b += b_step) {
+        *out = function(*a, *b);
+      }
+    }
+  }
+
+  template <class T>
+  void select() const {
+    const int64_t steps[] = {!operands[0].splat, !operands[1].splat, !operands[2].splat};
+    for (int64_t r = 0; r < rows; ++r) {
+      const auto* condition = operands[0].row<const uint8_t>(r);
+      const T* yes = operands[1].row<const T>(r);
+      const T* no = operands[2].row<const T>(r);
+      T* out = result.row<T>(r);
+      for (int64_t c = 0; c < columns; ++c) {
+        out[c] = condition[c * steps[0]] ? yes[c * steps[1]] : no[c * steps[2]];
+      }
+    }
+  }
+};
+
+/// Calls `use` with a value of the type in which `dtype` does arithmetic, if it does any.
+template <class Use>
+void visit_arithmetic(DType dtype, Use use) {
+  ir::visit_type(dtype == DType::Bool ? DType::U8 : dtype, [&]<class T>(T value) {
+    if constexpr (std::is_integral_v<T> || std::is_same_v<T, float> || std::is_same_v<T, double>) {
+      use(value);
+    }
+  });
+}
+
+template <class Use>
+void visit_bits(DType dtype, Use use) {
+  const size_t size = size_of(dtype);
+  if (size == 1) return use(uint8_t{});
+  if (size == 2) return use(uint16_t{});
+  return size == 4 ? use(uint32_t{}) : use(uint64_t{});
+}
+
+// Integers wrap, so they add and multiply as unsigned ones.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+
+template <class T>
+T plus(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b));
+}
+
+template <class T>
+T times(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
+}
+
+/// Whether `a` displaces `b` as the largest or smallest so far. The first NaN beats all.
+template <bool kLargest, class T>
+bool beats(T a, T b) {
+  return !(kLargest ? a <= b : a >= b) && !std::isnan(b);
+}
+
+/// Operations that index arithmetic and masks are made of get a loop of their own.
+template <class T>
+bool map_common(ScalarOp op, DType dtype, const Loop& loop) {
+  const auto binary = [&](auto function) {
+    loop.binary<T>(function);
+    return true;
+  };
+  if (op == ScalarOp::Add) return binary([](T a, T b) { return plus(a, b); });
+  if (op == ScalarOp::Sub) return binary([](T a, T b) { return plus(a, times(b, T(-1))); });
+  if (op == ScalarOp::Mul) return binary([](T a, T b) { return times(a, b); });
+  if (op == ScalarOp::Min) return binary([](T a, T b) { return beats<false>(a, b) ? a : b; });
+  if (op == ScalarOp::Max) return binary([](T a, T b) { return beats<true>(a, b) ? a : b; });
+  if (op == ScalarOp::Equal) return binary([](T a, T b) { return a == b; });
+  if (op == ScalarOp::Less) return binary([](T a, T b) { return a < b; });
+  if (op == ScalarOp::LessEqual) return binary([](T a, T b) { return a <= b; });
+  if constexpr (std::is_integral_v<T>) {
+    if (op == ScalarOp::And) return binary([](T a, T b) -> T { return a & b; });
+    if (op == ScalarOp::Or) return binary([](T a, T b) -> T { return a | b; });
+    if (op == ScalarOp::Div || op == ScalarOp::FloorDiv || op == ScalarOp::Rem) {
+      return binary([=](T a, T b) -> T {
+        if (a > 0 && b > 0) return op == ScalarOp::Rem ? a % b : a / b;
+        return ir::apply(op, dtype, static_cast<int64_t>(a), static_cast<int64_t>(b));
+      });
+    }
+  }
+  return false;
+}
+
+template <class T>
+void map_arithmetic(ScalarOp op, DType dtype, const Loop& loop) {
+  if (map_common<T>(op, dtype, loop)) return;
+  using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+  const auto apply = [=](T a, T b) {
+    return static_cast<T>(ir::apply(op, dtype, static_cast<Wide>(a), static_cast<Wide>(b)));
+  };
+  if (op == ScalarOp::IsNan) return loop.unary<T>([](T a) { return std::isnan(a); });
+  if (ir::arity(op) == 1) return loop.unary<T>([=](T a) { return apply(a, 0); });
+  loop.binary<T>(apply);
+}
+
+/// As in the reference interpreter, a float reaches a narrow integer by way of I64, and so wraps.
+template <class To, class From>
+To cast(From value) {
+  if constexpr (std::is_integral_v<To> && sizeof(To) < sizeof(int64_t)) {
+    return static_cast<To>(ir::convert<int64_t>(value));
+  } else {
+    return ir::convert<To>(value);
+  }
+}
+
+bool check_indices(const Loop& loop) {
+  bool failed = false;
+  loop.binary<int64_t>([&](int64_t index, int64_t extent) -> int64_t {
+    if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
+    failed = true;
+    return 0;
+  });
+  return failed;
+}
+
+template <class T>
+T identity_of(ReduceOp op) {
+  using Limits = std::numeric_limits<T>;
+  if (op == ReduceOp::Sum || op == ReduceOp::Prod) return op == ReduceOp::Prod;
+  const bool seeks_largest = op == ReduceOp::Max || op == ReduceOp::ArgMax;
+  if constexpr (Limits::has_infinity) return (seeks_largest ? -1 : 1) * Limits::infinity();
+  return seeks_largest ? Limits::min() : Limits::max();
+}
+
+}  // namespace
+
+bool scalar_map(ScalarOp op, DType from, DType to, const View* operands, const View& result,
+                int64_t rows, int64_t columns) {
+  const Loop loop{operands, result, rows, columns};
+  if (op == ScalarOp::CheckIndex) return check_indices(loop);
+  if (op == ScalarOp::Select) {
+    visit_bits(to, [&]<class T>(T) { loop.select<T>(); });
+  } else if (op == ScalarOp::Bitcast || (op == ScalarOp::Cast && from == to)) {
+    visit_bits(to, [&]<class T>(T) { loop.unary<T>([](T a) { return a; }); });
+  } else if (op == ScalarOp::Cast) {
+    ir::visit_type(from, [&]<class From>(From) {
+      ir::visit_type(to,
+                     [&]<class To>(To) { loop.unary<From>([](From a) { return cast<To>(a); }); });
+    });
+  } else {
+    visit_arithmetic(from, [&]<class T>(T) { map_arithmetic<T>(op, from, loop); });
+  }
+  return false;
+}
+
+void start_fold(ReduceOp op, DType dtype, Running running, int64_t count) {
+  visit_arithmetic(dtype, [&]<class T>(T) {
+    const bool is_all = dtype == DType::Bool && op == ReduceOp::Min;
+    std::fill_n(static_cast<T*>(running.values), count, is_all ? T{1} : identity_of<T>(op));
+  });
+  if (ir::gives_position(op)) std::fill_n(running.positions, count, 0);
+}
+
+void scalar_fold(ReduceOp op, DType dtype, simd::Fold how, const View& x, Running running,
+                 int64_t rows, int64_t columns, int64_t position) {
+  const bool along_columns = how == simd::Fold::EachRow;
+  const bool along_rows = how == simd::Fold::EachColumn;
+  const int64_t row_step = along_columns ? 1 : (along_rows ? 0 : columns);
+  visit_arithmetic(dtype, [&]<class T>(T) {
+    T* values = static_cast<T*>(running.values);
+    const auto each = [&](auto combine) {
+      for (int64_t r = 0; r < rows; ++r) {
+        const T* row = x.row<const T>(r);
+        for (int64_t c = 0; c < columns; ++c) {
+          combine(row[c], r * row_step + (along_columns ? 0 : c),
+                  position + (along_columns ? c : (along_rows ? r : 0)));
+        }
+      }
+    };
+    const auto best = [&](auto largest) {
+      int64_t* positions = ir::gives_position(op) ? running.positions : nullptr;
+      each([=](T value, int64_t i, int64_t at) {
+        if (!beats<largest>(value, values[i])) return;
+        values[i] = value;
+        if (positions) positions[i] = at;
+      });
+    };
+    if (op == ReduceOp::Sum) {
+      each([=](T value, int64_t i, int64_t) { values[i] = plus(values[i], value); });
+    } else if (op == ReduceOp::Prod) {
+      each([=](T value, int64_t i, int64_t) { values[i] = times(values[i], value); });
+    } else if (op == ReduceOp::Max || op == ReduceOp::ArgMax) {
+      best(std::true_type());
+    } else {
+      best(std::false_type());
+    }
+  });
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,379 @@
+#include "cpu/simd/targets.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/simd/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/contractions.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+// The accumulators take three quarters of the registers.
+constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+constexpr int64_t kLineFloats = 16;
+
+/// The part of a product that one call of the micro-kernel makes.
+struct Patch {
+  int64_t row;
+  int64_t column;
+  int64_t last_lanes;  // The columns in the last vector.
+  const float* b;
+  const char* prefetch;
+  int64_t prefetch_step;
+};
+
+template <int kRows, int kVectors>
+struct MicroKernel {
+  using Sums = Vector[kRows][kVectors];
+
+  static HWY_INLINE void step(Sums& sums, const float* a, const float* a3, int64_t stride,
+                              const float* b) {
+    Vector weights[kVectors];
+    INGOT_UNROLL
+    for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+    INGOT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Vector x = splat((r < 3 ? a : a3)[r % 3 * stride]);
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+    }
+  }
+
+  template <bool kPartial>
+  static HWY_INLINE void finish(Sums& sums, const Product& product, const Patch& patch) {
+    const int64_t last_lanes = patch.last_lanes;
+    for (const Matrix<const float>& addend : product.addends) {
+      if (!addend.data) continue;
+      const float* from = addend.data + patch.row * addend.stride + patch.column;
+      INGOT_UNROLL
+      for (int r = 0; r < kRows; ++r, from += addend.stride) {
+        INGOT_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = sums[r][v] + (kPartial && v == kVectors - 1
+                                         ? hn::LoadN(kFloats, from + v * kLanes, last_lanes)
+                                         : load(from + v * kLanes));
+        }
+      }
+    }
+    if (product.bounds) {
+      const Vector low = splat(product.bounds->low);
+      const Vector high = splat(product.bounds->high);
+      INGOT_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        INGOT_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = clamp(sums[r][v], low, high);
+      }
+    }
+    const int64_t stride = product.c.stride;
+    float* to = product.c.data + patch.row * stride + patch.column;
+    INGOT_UNROLL
+    for (int r = 0; r < kRows; ++r, to += stride) {
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if (kPartial && v == kVectors - 1) {
+          hn::StoreN(sums[r][v], kFloats, to + v * kLanes, last_lanes);
+        } else {
+          store(sums[r][v], to + v * kLanes);
+        }
+      }
+    }
+  }
+
+  static HWY_INLINE void prefetch_patch(const float* data, int64_t stride, const Patch& patch) {
+    data += patch.row * stride + patch.column;
+    INGOT_UNROLL
+    for (int r = 0; r < kRows; ++r, data += stride) {
+      INGOT_UNROLL
+      for (int c = 0; c < kVectors * kLanes; c += kLineFloats) __builtin_prefetch(data + c);
+    }
+  }
+
+  static void run(const Product& product, const Patch& patch) {
+    constexpr int64_t kWidth = kVectors * kLanes;
+    prefetch_patch(product.c.data, product.c.stride, patch);
+    if (const auto& addend = product.addends[1]; addend.data) {
+      prefetch_patch(addend.data, addend.stride, patch);
+    }
+    Sums sums;
+    INGOT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
+    }
+    const int64_t stride = product.a.stride;
+    const float* a = product.a.data + patch.row * stride;
+    const float* a3 = kRows > 3 ? a + 3 * stride : a;
+    const float* b = patch.b;
+    const char* prefetch = patch.prefetch;
+    const int64_t prefetch_step = patch.prefetch_step;
+    for (int64_t left = product.depth / 4; left > 0; --left, a += 4, a3 += 4, b += 4 * kWidth) {
+      INGOT_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        if (k < kVectors) {
+          __builtin_prefetch(prefetch, 0, 2);
+          prefetch += prefetch_step;
+        }
+        step(sums, a + k, a3 + k, stride, b + k * kWidth);
+      }
+    }
+    for (int64_t left = product.depth % 4; left > 0; --left, ++a, ++a3, b += kWidth) {
+      step(sums, a, a3, stride, b);
+    }
+    if (patch.last_lanes == kLanes) {
+      finish<false>(sums, product, patch);
+    } else {
+      finish<true>(sums, product, patch);
+    }
+  }
+};
+
+template <size_t... kIndices>
+constexpr auto micro_kernels(std::index_sequence<kIndices...> /*indices*/) {
+  return std::array{&MicroKernel<kIndices % kProductRows + 1, kIndices / kProductRows + 1>::run...};
+}
+
+void multiply(const Product& product) {
+  static constexpr auto kKernels =
+      micro_kernels(std::make_index_sequence<kProductRows * kPanelVectors>());
+  // Patches of nearly equal height, since a low one leaves the multipliers waiting.
+  const int64_t patches = (product.rows + kProductRows - 1) / kProductRows;
+  const int64_t height = product.rows / patches;
+  const int64_t taller = product.rows % patches;
+  const float* panel = product.b;
+  Patch patch{};
+  // Between them the patches of one panel fetch the next.
+  patch.prefetch_step = std::min<int64_t>(64, (16 * kLanes + patches - 1) / patches);
+  for (; patch.column < product.columns; patch.column += kPanelWidth) {
+    const int64_t columns = std::min(kPanelWidth, product.columns - patch.column);
+    const int64_t vectors = (columns + kLanes - 1) / kLanes;
+    patch.last_lanes = columns - (vectors - 1) * kLanes;
+    patch.b = panel + product.panel_row * vectors * kLanes;
+    panel += product.panel_depth * kPanelWidth;
+    const bool is_last = patch.column + columns == product.columns;
+    const float* next = is_last ? product.next_b : panel + product.panel_row * kPanelWidth;
+    patch.prefetch = reinterpret_cast<const char*>(next ? next : patch.b);
+    patch.row = 0;
+    for (int64_t i = 0; i < patches; ++i) {
+      const int64_t rows = height + (i < taller);
+      kKernels[(vectors - 1) * kProductRows + rows - 1](product, patch);
+      patch.row += rows;
+      patch.prefetch += product.depth / 4 * vectors * patch.prefetch_step;
+    }
+  }
+}
+
+/// The start of the vector that covers `channel`: the last one overlaps its neighbour.
+HWY_INLINE int64_t vector_start(int64_t channel, int64_t channels) {
+  return std::min(channel, channels - kLanes);
+}
+
+HWY_INLINE void finish_pixel(Vector value, const Pixels& out, int pixel, int64_t c) {
+  if (out.residuals) value = value + load(out.residuals[pixel] + c);
+  store(clamp(value, splat(out.bounds.low), splat(out.bounds.high)), out.results[pixel] + c);
+}
+
+template <int kWidth, int kStride>
+void depthwise(const float* const* inputs, int64_t rows, const float* weights,
+               int64_t weight_stride, int64_t channels, const Pixels& destination) {
+  constexpr int kSpan = (kDepthwisePixels - 1) * kStride + kWidth;
+  const Pixels out = destination;
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    const int64_t c = vector_start(channel, channels);
+    Vector sums[kDepthwisePixels];
+    INGOT_UNROLL
+    for (Vector& sum : sums) sum = load(out.bias + c);
+    for (int64_t row = 0; row < rows; ++row) {
+      Vector taps[kWidth];
+      INGOT_UNROLL
+      for (int k = 0; k < kWidth; ++k) {
+        taps[k] = load(weights + (row * kWidth + k) * weight_stride + c);
+      }
+#pragma GCC unroll 32
+      for (int i = 0; i < kSpan; ++i) {
+        const Vector x = load(inputs[row * kSpan + i] + c);
+        INGOT_UNROLL
+        for (int p = 0; p < kDepthwisePixels; ++p) {
+          const int k = i - p * kStride;
+          if (k >= 0 && k < kWidth) sums[p] = hn::MulAdd(x, taps[k], sums[p]);
+        }
+      }
+    }
+    INGOT_UNROLL
+    for (int p = 0; p < kDepthwisePixels; ++p) finish_pixel(sums[p], out, p, c);
+  }
+}
+
+DepthwiseFunction find_depthwise(int64_t width, int64_t stride) {
+  if (stride == 1) {
+    if (width == 1) return depthwise<1, 1>;
+    if (width == 3) return depthwise<3, 1>;
+    if (width == 5) return depthwise<5, 1>;
+    if (width == 7) return depthwise<7, 1>;
+  } else if (stride == 2) {
+    if (width == 3) return depthwise<3, 2>;
+    if (width == 5) return depthwise<5, 2>;
+  }
+  return nullptr;
+}
+
+/// Interpolates at 0, 1, -1 and infinity.
+struct TwoByTwo {
+  static constexpr int kOutputs = 2;
+
+  static HWY_INLINE void filter(const Vector* g, Vector* u) {
+    u[0] = g[0];
+    u[1] = (g[0] + g[2] + g[1]) * splat(0.5F);
+    u[2] = (g[0] + g[2] - g[1]) * splat(0.5F);
+    u[3] = g[2];
+  }
+  static HWY_INLINE void input(const Vector* d, Vector* v) {
+    v[0] = d[0] - d[2];
+    v[1] = d[2] + d[1];
+    v[2] = d[2] - d[1];
+    v[3] = d[3] - d[1];
+  }
+  static HWY_INLINE void output(const Vector* m, Vector* y) {
+    y[0] = m[0] + m[1] + m[2];
+    y[1] = m[1] - m[2] + m[3];
+  }
+};
+
+/// Interpolates at 0, a, -a, b, -b and infinity. These a and b lose fewer bits than 1 and 2, and
+/// their powers are exact.
+struct FourByFour {
+  static constexpr int kOutputs = 4;
+  static constexpr float kA = 0.625F;
+  static constexpr float kB = 1.5F;
+  static constexpr float kAA = kA * kA;
+  static constexpr float kBB = kB * kB;
+
+  static HWY_INLINE void filter(const Vector* g, Vector* u) {
+    const Vector even_a = hn::MulAdd(splat(kAA), g[2], g[0]);
+    const Vector even_b = hn::MulAdd(splat(kBB), g[2], g[0]);
+    const Vector scale_a = splat(1 / (2 * kAA * (kAA - kBB)));
+    const Vector scale_b = splat(1 / (2 * kBB * (kBB - kAA)));
+    u[0] = g[0] * splat(1 / (kAA * kBB));
+    u[1] = hn::MulAdd(splat(kA), g[1], even_a) * scale_a;
+    u[2] = hn::NegMulAdd(splat(kA), g[1], even_a) * scale_a;
+    u[3] = hn::MulAdd(splat(kB), g[1], even_b) * scale_b;
+    u[4] = hn::NegMulAdd(splat(kB), g[1], even_b) * scale_b;
+    u[5] = g[2];
+  }
+  static HWY_INLINE void input(const Vector* d, Vector* v) {
+    const Vector even_a = hn::NegMulAdd(splat(kBB), d[2], d[4]);
+    const Vector odd_a = hn::NegMulAdd(splat(kBB), d[1], d[3]);
+    const Vector even_b = hn::NegMulAdd(splat(kAA), d[2], d[4]);
+    const Vector odd_b = hn::NegMulAdd(splat(kAA), d[1], d[3]);
+    v[0] = hn::MulAdd(splat(kAA * kBB), d[0], hn::NegMulAdd(splat(kAA + kBB), d[2], d[4]));
+    v[1] = hn::MulAdd(splat(kA), odd_a, even_a);
+    v[2] = hn::NegMulAdd(splat(kA), odd_a, even_a);
+    v[3] = hn::MulAdd(splat(kB), odd_b, even_b);
+    v[4] = hn::NegMulAdd(splat(kB), odd_b, even_b);
+    v[5] = hn::MulAdd(splat(kAA * kBB), d[1], hn::NegMulAdd(splat(kAA + kBB), d[3], d[5]));
+  }
+  static HWY_INLINE void output(const Vector* m, Vector* y) {
+    const Vector sum_a = m[1] + m[2];
+    const Vector sum_b = m[3] + m[4];
+    const Vector gap_a = m[1] - m[2];
+    const Vector gap_b = m[3] - m[4];
+    y[0] = m[0] + sum_a + sum_b;
+    y[1] = hn::MulAdd(splat(kA), gap_a, splat(kB) * gap_b);
+    y[2] = hn::MulAdd(splat(kAA), sum_a, splat(kBB) * sum_b);
+    y[3] = hn::MulAdd(splat(kAA * kA), gap_a, hn::MulAdd(splat(kBB * kB), gap_b, m[5]));
+  }
+};
+
+/// Applies a one-dimensional transform along both axes.
+template <class Transform>
+struct Winograd {
+  static constexpr int kOutputs = Transform::kOutputs;
+  static constexpr int kPoints = kOutputs + 2;
+
+  template <auto kApply, int kFrom, int kTo, class Read, class Write>
+  static HWY_INLINE void both_axes(const Read& read, const Write& write) {
+    Vector half[kTo][kFrom];
+    INGOT_UNROLL
+    for (int y = 0; y < kFrom; ++y) {
+      Vector from[kFrom];
+      Vector to[kTo];
+      INGOT_UNROLL
+      for (int x = 0; x < kFrom; ++x) from[x] = read(y * kFrom + x);
+      kApply(from, to);
+      INGOT_UNROLL
+      for (int x = 0; x < kTo; ++x) half[x][y] = to[x];
+    }
+    INGOT_UNROLL
+    for (int x = 0; x < kTo; ++x) {
+      Vector to[kTo];
+      kApply(half[x], to);
+      INGOT_UNROLL
+      for (int y = 0; y < kTo; ++y) write(y * kTo + x, to[y]);
+    }
+  }
+
+  static void filter(const float* taps, int64_t tap_stride, float* points, int64_t stride,
+                     int64_t channels) {
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      const int64_t c = vector_start(channel, channels);
+      both_axes<Transform::filter, 3, kPoints>(
+          [&](int i) HWY_ATTR { return load(taps + i * tap_stride + c); },
+          [&](int i, Vector x) HWY_ATTR { store(x, points + i * stride + c); });
+    }
+  }
+
+  HWY_FLATTEN static void input(const float* const* pixels, float* points, int64_t stride,
+                                int64_t channels) {
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      const int64_t c = vector_start(channel, channels);
+      both_axes<Transform::input, kPoints, kPoints>(
+          [&](int i) HWY_ATTR { return load(pixels[i] + c); },
+          [&](int i, Vector x) HWY_ATTR { store(x, points + i * stride + c); });
+    }
+  }
+
+  HWY_FLATTEN static void output(const float* points, int64_t stride, int64_t channels,
+                                 const Pixels& destination) {
+    const Pixels out = destination;
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      const int64_t c = vector_start(channel, channels);
+      const Vector bias = load(out.bias + c);
+      both_axes<Transform::output, kPoints, kOutputs>(
+          [&](int i) HWY_ATTR { return load(points + i * stride + c); },
+          [&](int i, Vector x) HWY_ATTR { finish_pixel(x + bias, out, i, c); });
+    }
+  }
+
+  static constexpr WinogradTransforms kTransforms{filter, input, output};
+};
+
+const Contractions* contractions_table() {
+  static const Contractions table{hwy::TargetName(HWY_TARGET),
+                                  kLanes,
+                                  kPanelWidth,
+                                  multiply,
+                                  find_depthwise,
+                                  Winograd<TwoByTwo>::kTransforms,
+                                  Winograd<FourByFour>::kTransforms};
+  return &table;
+}
+
+}  // namespace
+}  // namespace ingot::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu::simd {
+
+HWY_EXPORT(contractions_table);
+const Contractions& contractions() { return *HWY_DYNAMIC_DISPATCH(contractions_table)(); }
+
+}  // namespace ingot::cpu::simd
+#endif

@@ -1,0 +1,116 @@
+// Included once for each instruction set.
+#if defined(INGOT_CPU_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_MATH_INL_H
+#undef INGOT_CPU_SIMD_MATH_INL_H
+#else
+#define INGOT_CPU_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <limits>
+
+#define INGOT_UNROLL _Pragma("GCC unroll 16")
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr hn::RebindToSigned<Floats> kInts;
+constexpr int64_t kLanes = HWY_MAX_LANES_D(Floats);
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kLog2E = 1.44269504F;
+
+HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, kFloats, to); }
+
+// These keep a NaN in x. The x86 instructions do so by giving their second operand.
+#if HWY_ARCH_X86
+HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::Max(low, x); }
+HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::Min(high, x); }
+#else
+HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::IfThenElse(x < low, low, x); }
+HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::IfThenElse(x > high, high, x); }
+#endif
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+  return at_most(at_least(x, low), high);
+}
+
+/// The coefficients start at the highest power. Those below are weighted minimax fits.
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
+  Vector sum = splat(first);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+/// 2^x for x in [-0.5, 0.5], within 1e-7.
+HWY_INLINE Vector exp2_fraction(Vector x) {
+  return polynomial(x, 0.00132647246F, 0.00967151361F, 0.0555073376F, 0.240222421F, 0.693146978F,
+                    1.0F);
+}
+
+/// 2^x for x in [-127, 128], whose ends give zero and infinity.
+HWY_INLINE Vector exp2_bounded(Vector x) {
+  // Adding this leaves the biased exponent of the nearest power of two in the lowest bits.
+  const Vector shifter = splat(0x1.8p23F + 127);
+  const Vector shifted = x + shifter;
+  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
+  return exp2_fraction(x - (shifted - shifter)) * power;
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  x = clamp(x, splat(-104), splat(89));
+  const Vector whole = hn::Round(x * splat(kLog2E));
+  // ln 2 in two parts, of which the first multiplies exactly.
+  x = hn::NegMulAdd(whole, splat(0.693359375F), x);
+  x = hn::NegMulAdd(whole, splat(-2.12194440e-4F), x);
+  // The power of two comes as two factors, which reach the largest and the subnormal results.
+  const auto exponent = hn::ConvertInRangeTo(kInts, whole);
+  const auto half = hn::ShiftRight<1>(exponent);
+  const auto bias = hn::Set(kInts, 127);
+  return exp2_fraction(x * splat(kLog2E)) * hn::BitCast(kFloats, hn::ShiftLeft<23>(half + bias)) *
+         hn::BitCast(kFloats, hn::ShiftLeft<23>(exponent - half + bias));
+}
+
+/// 1 + e^-x.
+HWY_INLINE Vector sigmoid_divisor(Vector x) {
+  return splat(1) + exp2_bounded(clamp(x * splat(-kLog2E), splat(-64), splat(128)));
+}
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector square = x * x;
+  const Vector near_zero = x * polynomial(square, -0.0057170286F, 0.0206505722F, -0.0537434933F,
+                                          0.133314912F, -0.333332839F, 1.0F);
+  const Vector far = splat(2) / sigmoid_divisor(splat(2) * hn::Abs(x)) - splat(1);
+  return hn::IfThenElse(square < splat(0.390625F), near_zero, hn::CopySignToAbs(far, x));
+}
+
+/// The share of a standard normal distribution above t, for t in [0, 6].
+HWY_INLINE Vector normal_tail(Vector t) {
+  return exp2_bounded(polynomial(t, 2.38769857e-05F, -0.000689442488F, 0.00782373971F,
+                                 -0.0530279001F, -0.459041422F, -1.15112186F, -1.0F));
+}
+
+HWY_INLINE Vector erf(Vector x) {
+  const Vector square = x * x;
+  const Vector near_zero = x * polynomial(square, -0.000676109555F, 0.00511598182F, -0.0268354347F,
+                                          0.11283393F, -0.376126199F, 1.12837917F);
+  const Vector tail = normal_tail(at_most(hn::Abs(x) * splat(1.41421356F), splat(6)));
+  const Vector far = hn::NegMulAdd(splat(2), tail, splat(1));
+  return hn::IfThenElse(square < splat(0.5625F), near_zero, hn::CopySignToAbs(far, x));
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector t = at_most(hn::Abs(x), splat(6));
+  return hn::NegMulAdd(t, normal_tail(t), at_least(x, splat(0)));
+}
+
+}  // namespace ingot::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <ingot/tensor.h>
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include "ir/scalar_op.h"
+
+/// The inner loops, compiled for several instruction sets. Strides count elements unless noted, and
+/// no output overlaps an input.
+namespace ingot::cpu::simd {
+
+/// Where the rows of a tile lie.
+struct View {
+  void* data = nullptr;
+  int64_t row_bytes = 0;
+  void* const* row_table = nullptr;  // If set, it stands for the two above.
+  bool splat = false;                // Each row is one element, repeated.
+
+  template <class T>
+  T* row(int64_t r) const {
+    return static_cast<T*>(row_table ? row_table[r] : static_cast<char*>(data) + r * row_bytes);
+  }
+};
+
+/// Returns whether a finite value became infinite, which only a conversion to F16 reports.
+using MapFunction = bool (*)(const View* operands, const View& result, int64_t rows,
+                             int64_t columns);
+
+/// F32 operations that stand for several scalar ones.
+enum class Fused : uint8_t {
+  MulAdd,  // a * b + c
+  Clamp,   // min(max(a, b), c), where b and c are splats and not NaN
+  Silu,    // a * sigmoid(a)
+};
+
+/// Combines `x` into running results.
+using FoldFunction = void (*)(const View& x, float* results, int64_t rows, int64_t columns);
+
+/// Which elements of a tile meet in one result.
+enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
+
+struct Elementwise {
+  /// These three give null where there is no vector form. `from` is the last operand's type.
+  MapFunction (*map)(ir::ScalarOp op, DType from, DType to);
+  MapFunction (*fused)(Fused op);
+  FoldFunction (*fold)(ir::ReduceOp op, Fold how);
+  /// to[c][r] = from[r][c], for any type of four bytes.
+  void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                    int64_t rows, int64_t columns);
+  void (*copy)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+               int64_t columns);
+  /// One block of an online softmax: turns scores into weights relative to each row's running
+  /// maximum, adds them to the row's sum, and gives the factor for what earlier blocks produced.
+  void (*softmax)(float* scores, int64_t stride, int64_t rows, int64_t columns, float* maxima,
+                  float* sums, float* factors);
+};
+
+const Elementwise& elementwise();
+
+struct Bounds {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+template <class T>
+struct Matrix {
+  T* data = nullptr;
+  int64_t stride = 0;
+};
+
+/// c = clamp(a * b + addends). An addend may be absent, have stride 0, or be c itself.
+struct Product {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  Matrix<const float> a;
+  /// Panels of `panel_width` columns, each [panel_depth][width]. The last is only as wide as the
+  /// vectors that it needs. The product uses the rows of each from `panel_row` on.
+  const float* b = nullptr;
+  int64_t panel_depth = 0;
+  int64_t panel_row = 0;
+  const float* next_b = nullptr;  // The panel that the caller will want next, to prefetch.
+  Matrix<float> c;
+  std::array<Matrix<const float>, 2> addends;
+  const Bounds* bounds = nullptr;
+};
+
+/// Where finished pixels go: results[p][c] = clamp(value + bias[c] + residuals[p][c]).
+struct Pixels {
+  float* const* results = nullptr;
+  const float* const* residuals = nullptr;  // May be null.
+  const float* bias = nullptr;
+  Bounds bounds;
+};
+
+/// Rows that the micro-kernel multiplies at once.
+constexpr int kProductRows = 6;
+/// Pixels that a depthwise kernel makes at once.
+constexpr int kDepthwisePixels = 7;
+
+/// `inputs` has, for each of the filter's `rows`, the (kDepthwisePixels - 1) * stride + width
+/// pixels that it slides over. `weights` is [rows][width][weight_stride].
+using DepthwiseFunction = void (*)(const float* const* inputs, int64_t rows, const float* weights,
+                                   int64_t weight_stride, int64_t channels, const Pixels& out);
+
+/// Winograd's F(m x m, 3 x 3), which has (m + 2)^2 points. Point p lies at `p * stride`.
+struct WinogradTransforms {
+  void (*filter)(const float* taps, int64_t tap_stride, float* points, int64_t stride,
+                 int64_t channels);
+  void (*input)(const float* const* pixels, float* points, int64_t stride, int64_t channels);
+  void (*output)(const float* points, int64_t stride, int64_t channels, const Pixels& out);
+};
+
+/// The depthwise and Winograd functions need at least `lanes` channels.
+struct Contractions {
+  const char* instruction_set;
+  int64_t lanes;
+  int64_t panel_width;
+  void (*multiply)(const Product& product);
+  /// Null for sizes without a kernel. Width 1 with stride 1 always has one.
+  DepthwiseFunction (*depthwise)(int64_t width, int64_t stride);
+  WinogradTransforms winograd2;
+  WinogradTransforms winograd4;
+};
+
+const Contractions& contractions();
+
+}  // namespace ingot::cpu::simd

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cpu/step.h"
+#include "cpu/weights.h"
+
+/// One way each to run a kind of group. Anchors must be as `normalize_anchors` leaves them.
+namespace ingot::cpu {
+
+/// Pointwise and Rows.
+std::unique_ptr<Step> make_expression_step(const Binding& binding);
+/// Any MatMul or Conv. `weights` is null where the second operand is not constant.
+std::unique_ptr<Step> make_gemm_step(const Binding& binding, const Weights* weights);
+std::unique_ptr<Step> make_winograd_step(const Binding& binding, const Weights& weights);
+std::unique_ptr<Step> make_depthwise_step(const Binding& binding, const Weights& weights);
+std::unique_ptr<Step> make_attention_step(const Binding& binding);
+std::unique_ptr<Step> make_opaque_step(const Binding& binding);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,209 @@
+#include "cpu/weights.h"
+
+#include <ingot/error.h>
+
+#include <algorithm>
+
+#include "cpu/conv_shape.h"
+#include "cpu/simd/simd.h"
+#include "support/hash.h"
+
+namespace ingot::cpu {
+namespace {
+
+using Method = Weights::Method;
+
+/// A stack of matrices, whose rows become the columns of products.
+struct Stack {
+  int64_t count;
+  int64_t columns;
+  int64_t depth;
+};
+
+/// About the cycles that a 3x3 convolution takes on one core with tiles of that many outputs a
+/// side, where 1 stands for the direct method. Large weights come from memory for each call.
+double cycles_with_tiles(const ConvShape& shape, int64_t side) {
+  constexpr double kBytesPerCycle = 5;
+  const auto tiles_along = [&](const ConvShape::Axis& axis) {
+    return side == 1 ? axis.output : divide_up(axis.output, side * axis.dilation) * axis.dilation;
+  };
+  const auto tiles = static_cast<double>(shape.batch * tiles_along(shape.y) * tiles_along(shape.x));
+  const auto lanes = static_cast<double>(simd::contractions().lanes);
+  const auto points = static_cast<double>((side + 2) * (side + 2));
+  const auto weights = points * static_cast<double>(shape.channels * shape.filters);
+  const auto transformed = static_cast<double>(shape.channels + (side == 1 ? 0 : shape.filters));
+  return std::max(tiles * weights / (2 * lanes), weights * sizeof(float) / kBytesPerCycle) +
+         tiles * points * transformed * (side == 1 ? 1.5 : 4) / lanes;
+}
+
+Method choose_method(const Binding& binding) {
+  const auto* conv = binding.group.as<plan::Conv>();
+  if (!conv) return Method::Gemm;
+  const ConvShape shape(binding, *conv);
+  const int64_t lanes = simd::contractions().lanes;
+  if (shape.transposed) return Method::Gemm;
+  if (shape.channels == 1 && shape.filters == 1 && shape.groups >= lanes) return Method::Depthwise;
+  const auto suits = [](const ConvShape::Axis& axis) {
+    return axis.kernel == 3 && axis.stride == 1;
+  };
+  if (conv->x.shape.size() != 4 || !suits(shape.y) || !suits(shape.x) || shape.groups != 1 ||
+      std::min(shape.channels, shape.filters) < lanes) {
+    return Method::Gemm;
+  }
+  // Larger tiles must earn the memory that their weights take.
+  const double direct = cycles_with_tiles(shape, 1);
+  const double small = cycles_with_tiles(shape, 2) * 1.1;
+  const double large = cycles_with_tiles(shape, 4) * 1.2;
+  if (direct <= std::min(small, large)) return Method::Gemm;
+  return small <= large ? Method::Winograd2 : Method::Winograd4;
+}
+
+void pack_stack(const float* from, int64_t column_stride, int64_t depth_stride, const Stack& stack,
+                int threads, float* to) {
+  const int64_t width = simd::contractions().panel_width;
+  const int64_t panels = divide_up(stack.columns, width);
+  parallel_for(stack.count * panels, threads, [&](int64_t task) {
+    const int64_t matrix = task / panels;
+    const int64_t column = task % panels * width;
+    pack_panels(from + matrix * stack.columns * stack.depth + column * column_stride, column_stride,
+                depth_stride, std::min(width, stack.columns - column), stack.depth,
+                to + matrix * panel_floats(stack.columns, stack.depth) + column * stack.depth);
+  });
+}
+
+void pack_winograd(const float* from, const simd::WinogradTransforms& transforms,
+                   const Stack& points, int threads, float* to) {
+  const int64_t width = simd::contractions().panel_width;
+  const int64_t depth = 9 * points.depth;
+  parallel_for(divide_up(points.columns, width), threads, [&](int64_t panel) {
+    const int64_t column = panel * width;
+    const int64_t columns = std::min(width, points.columns - column);
+    const int64_t tap_floats = panel_floats(columns, points.depth);
+    const auto taps = std::make_unique_for_overwrite<float[]>(9 * tap_floats);
+    pack_panels(from + column * depth, depth, 1, columns, depth, taps.get());
+    transforms.filter(taps.get(), tap_floats, to + column * points.depth,
+                      panel_floats(points.columns, points.depth), tap_floats);
+  });
+}
+
+const ir::Value& without_reshapes(const ir::Value& value) {
+  return value->is<ir::prim::Reshape>() ? without_reshapes(value->inputs[0]) : value;
+}
+
+/// The [depth, columns] matrix of which a constant is the transpose, as a MatMul's weights are.
+ir::Value transposed_matrix(const ir::Value& constant, const Stack& stack) {
+  const ir::Value& value = without_reshapes(constant);
+  const bool matches = stack.count == 1 && value->is<ir::prim::Transpose>() && value->rank() == 2 &&
+                       value->shape[0].is(stack.columns);
+  return matches ? value->inputs[0] : nullptr;
+}
+
+}  // namespace
+
+int64_t panel_floats(int64_t columns, int64_t depth) {
+  return round_up(columns, simd::contractions().lanes) * depth;
+}
+
+void pack_panels(const float* from, int64_t column_stride, int64_t depth_stride, int64_t columns,
+                 int64_t depth, float* panels) {
+  constexpr int64_t kDepthInCache = 128;
+  const simd::Elementwise& simd = simd::elementwise();
+  const int64_t full_width = simd::contractions().panel_width;
+  for (int64_t column = 0; column < columns; column += full_width) {
+    const int64_t count = std::min(full_width, columns - column);
+    const int64_t width = panel_floats(count, 1);
+    for (int64_t k = 0; k < depth; k += kDepthInCache) {
+      const int64_t rows = std::min(kDepthInCache, depth - k);
+      const float* source = from + column * column_stride + k * depth_stride;
+      float* target = panels + column * depth + k * width;
+      if (count < width) std::fill_n(target, rows * width, 0.0F);
+      if (column_stride == 1) {
+        simd.copy(source, depth_stride, target, width, rows, count);
+      } else {
+        simd.transpose(source, column_stride, target, width, count, rows);
+      }
+    }
+  }
+}
+
+Tensor WeightStore::evaluate(const ir::Value& constant) const {
+  const ir::Value& value = without_reshapes(constant);
+  if (const auto* given = value->as<ir::prim::Constant>()) return given->tensor;
+  if (!evaluate_) throw Error("the CPU back end was given no way to evaluate constants");
+  return evaluate_(value);
+}
+
+std::shared_ptr<void> WeightStore::plain(const ir::Value& constant) {
+  const uint64_t key = without_reshapes(constant)->fingerprint;
+  if (auto found = find(key)) return found;
+  const auto tensor = std::make_shared<Tensor>(evaluate(constant));
+  return insert(key, {tensor, tensor->data()}, tensor->bytes());
+}
+
+Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand) {
+  const Method method = choose_method(binding);
+  const auto* conv = binding.group.as<plan::Conv>();
+  const std::vector<int64_t> shape = binding(operand.shape);
+  const int64_t size = binding(ir::product(operand.shape));
+  Stack stack{shape[0], shape[1], shape[2]};
+  if (conv) stack = {conv->attributes.groups, shape[0] / conv->attributes.groups, size / shape[0]};
+  if (method == Method::Winograd2) stack = {16, shape[0], shape.back()};
+  if (method == Method::Winograd4) stack = {36, shape[0], shape.back()};
+
+  const std::array<int64_t, 3> layout = {static_cast<int64_t>(method), stack.count, stack.columns};
+  const uint64_t key = hash_bytes(layout.data(), sizeof layout, operand.constant->fingerprint);
+  if (auto found = find(key)) return {method, std::static_pointer_cast<const float>(found)};
+
+  const ir::Value transposed =
+      method == Method::Gemm ? transposed_matrix(operand.constant, stack) : nullptr;
+  const Tensor values = evaluate(transposed ? transposed : operand.constant);
+  const auto* from = static_cast<const float*>(values.data());
+  const int64_t floats =
+      method == Method::Depthwise ? size : stack.count * panel_floats(stack.columns, stack.depth);
+  const std::shared_ptr<float> data = allocate(floats);
+  const int threads = binding.threads_for(static_cast<double>(floats) / 8);
+  if (method == Method::Depthwise) {
+    simd::elementwise().transpose(from, stack.depth, data.get(), stack.count, stack.count,
+                                  stack.depth);
+  } else if (method == Method::Gemm) {
+    pack_stack(from, transposed ? 1 : stack.depth, transposed ? stack.columns : 1, stack, threads,
+               data.get());
+  } else {
+    const simd::Contractions& simd = simd::contractions();
+    pack_winograd(from, method == Method::Winograd2 ? simd.winograd2 : simd.winograd4, stack,
+                  threads, data.get());
+  }
+  return {method, std::static_pointer_cast<const float>(insert(key, data, floats * sizeof(float)))};
+}
+
+std::shared_ptr<float> WeightStore::allocate(int64_t floats) {
+  const std::scoped_lock lock(mutex_);
+  return std::reinterpret_pointer_cast<float>(slabs_.allocate(floats * sizeof(float)));
+}
+
+std::shared_ptr<void> WeightStore::find(uint64_t key) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(key);
+  return found == entries_.end() ? nullptr : found->second.data.lock();
+}
+
+std::shared_ptr<void> WeightStore::insert(uint64_t key, std::shared_ptr<void> data, size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  // Sweeping only when the table is about to grow keeps the cost of an insertion constant.
+  if (entries_.size() + 1 >= entries_.bucket_count()) {
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.data.expired(); });
+  }
+  Entry& entry = entries_[key];
+  if (auto earlier = entry.data.lock()) return earlier;
+  entry = {data, bytes};
+  return data;
+}
+
+size_t WeightStore::bytes() const {
+  const std::scoped_lock lock(mutex_);
+  size_t total = 0;
+  for (const auto& [key, entry] : entries_) total += entry.data.expired() ? 0 : entry.bytes;
+  return total;
+}
+
+}  // namespace ingot::cpu

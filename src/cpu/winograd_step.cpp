@@ -1,0 +1,214 @@
+#include <fmt/format.h>
+
+#include "cpu/conv_shape.h"
+#include "cpu/epilogue.h"
+#include "cpu/steps.h"
+
+namespace ingot::cpu {
+namespace {
+
+constexpr int64_t kMostSide = 4;
+constexpr int64_t kMostPoints = (kMostSide + 2) * (kMostSide + 2);
+
+/// The first output position of each tile along an axis. A dilated convolution is as many plain
+/// ones, interleaved, so the positions of one tile are a dilation apart.
+std::vector<int64_t> tile_starts(const ConvShape::Axis& axis, int64_t side) {
+  std::vector<int64_t> starts;
+  for (int64_t base = 0; base < axis.output; base += side * axis.dilation) {
+    for (int64_t at = base; at < std::min(base + axis.dilation, axis.output); ++at) {
+      starts.push_back(at);
+    }
+  }
+  return starts;
+}
+
+/// A task transforms some tiles of the input, multiplies at each point by the weights of some
+/// filters, and transforms the products back, all within its own scratch memory.
+class WinogradStep final : public Step {
+ public:
+  WinogradStep(const Binding& binding, const Weights& weights)
+      : shape_(binding, *binding.group.as<plan::Conv>()),
+        weights_(weights.data.get()),
+        side_(weights.method == Weights::Method::Winograd2 ? 2 : 4),
+        points_((side_ + 2) * (side_ + 2)),
+        transforms_(side_ == 2 ? simd_.winograd2 : simd_.winograd4),
+        tops_(tile_starts(shape_.y, side_)),
+        lefts_(tile_starts(shape_.x, side_)),
+        tiles_(shape_.batch * std::ssize(tops_) * std::ssize(lefts_)) {
+    choose_blocks(binding);
+    epilogue_.emplace(binding, block_filters_ + simd_.lanes, scratch_);
+    // An odd number of cache lines keeps the points out of one another's cache sets.
+    input_stride_ = (divide_up(block_tiles_ * (block_channels_ + simd_.lanes), 16) | 1) * 16;
+    product_stride_ = (divide_up(block_tiles_ * (block_filters_ + simd_.lanes), 16) | 1) * 16;
+    inputs_ = scratch_.take<float>(points_ * input_stride_);
+    products_ = scratch_.take<float>(points_ * product_stride_);
+  }
+
+  void run(Frame& frame) const override {
+    const int64_t down = divide_up(tiles_, block_tiles_);
+    const int64_t across = pieces(shape_.filters, block_filters_);
+    parallel_for(down * across, threads_, [&](int64_t task, int slot) {
+      Tile block{.row = task % down * block_tiles_, .column = task / down * block_filters_};
+      block.rows = std::min(block_tiles_, tiles_ - block.row);
+      block.columns = piece_from(block.column, shape_.filters, block_filters_);
+      std::byte* scratch = frame.scratch_of(slot);
+      for (int64_t channel = 0, count = 0; channel < shape_.channels; channel += count) {
+        count = piece_from(channel, shape_.channels, block_channels_);
+        transform_input(frame, scratch, block, channel, count);
+        multiply(scratch, block, channel, count);
+      }
+      transform_output(frame, scratch, block);
+    });
+  }
+
+  std::string name() const override {
+    return fmt::format("winograd{} {}x{}x{}", side_, block_tiles_, block_filters_, block_channels_);
+  }
+
+ private:
+  struct Corner {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  // The transforms need a whole vector, so a shorter remainder joins the piece before it.
+  int64_t pieces(int64_t total, int64_t size) const {
+    return divide_up(total - simd_.lanes + 1, size);
+  }
+  int64_t piece_from(int64_t start, int64_t total, int64_t size) const {
+    return total - start < size + simd_.lanes ? total - start : size;
+  }
+
+  void choose_blocks(const Binding& binding) {
+    constexpr int64_t kMostChannels = 256;
+    constexpr int64_t kMostFilters = 512;
+    const auto cycles_of = [&](int64_t tiles, int64_t filters) {
+      const auto lanes = static_cast<double>(simd_.lanes);
+      const auto m = static_cast<double>(tiles);
+      const auto n = static_cast<double>(filters);
+      return static_cast<double>(points_ * shape_.channels) *
+             (m * n / (2 * lanes) + m * 4 / lanes + n * 0.3);
+    };
+    threads_ = binding.threads_for(cycles_of(tiles_, shape_.filters));
+    block_channels_ = even_piece(shape_.channels, kMostChannels, 16);
+    // The larger the weights, the more tiles it takes to pay for fetching them.
+    const int64_t weight_bytes = points_ * shape_.channels * shape_.filters * 4;
+    const int64_t most_tiles =
+        weight_bytes > (16 << 20) ? 96 : (weight_bytes > (1 << 20) ? 48 : 24);
+    const int64_t tile_cuts = divide_up(tiles_, most_tiles);
+    const int64_t filter_cuts = divide_up(shape_.filters, kMostFilters);
+    double least = std::numeric_limits<double>::infinity();
+    for (int64_t i = tile_cuts; i < tile_cuts + threads_; ++i) {
+      for (int64_t j = filter_cuts; j < filter_cuts + threads_; ++j) {
+        const int64_t tiles = std::min(tiles_, round_up(divide_up(tiles_, i), simd::kProductRows));
+        const int64_t filters = round_up(divide_up(shape_.filters, j), simd_.panel_width);
+        const int64_t tasks = divide_up(tiles_, tiles) * pieces(shape_.filters, filters);
+        const double cycles =
+            static_cast<double>(divide_up(tasks, threads_)) * cycles_of(tiles, filters);
+        if (cycles < least) {
+          least = cycles;
+          block_tiles_ = tiles;
+          block_filters_ = filters;
+        }
+      }
+    }
+  }
+
+  Corner corner_of(int64_t tile) const {
+    const int64_t line = tile / std::ssize(lefts_);
+    return {line / std::ssize(tops_), tops_[line % std::ssize(tops_)],
+            lefts_[tile % std::ssize(lefts_)]};
+  }
+
+  void transform_input(const Frame& frame, std::byte* scratch, const Tile& block, int64_t channel,
+                       int64_t channels) const {
+    const auto& [y, x] = std::tie(shape_.y, shape_.x);
+    const float* zeros = PixelEpilogue::zeros();
+    std::array<const float*, kMostPoints> pixels;
+    for (int64_t t = 0; t < block.rows; ++t) {
+      const Corner corner = corner_of(block.row + t);
+      const float* image =
+          shape_.input.data(frame) + corner.image * shape_.input.strides[0] + channel;
+      auto* pixel = pixels.data();
+      for (int64_t i = 0; i < side_ + 2; ++i) {
+        const int64_t from_y = y.source(corner.y, i);
+        for (int64_t j = 0; j < side_ + 2; ++j) {
+          const int64_t from_x = x.source(corner.x, j);
+          *pixel++ = y.holds(from_y) && x.holds(from_x)
+                         ? image + from_y * y.pitch + from_x * x.pitch
+                         : zeros;
+        }
+      }
+      transforms_.input(pixels.data(), piece_at<float>(scratch, inputs_) + t * channels,
+                        input_stride_, channels);
+    }
+  }
+
+  void multiply(std::byte* scratch, const Tile& block, int64_t channel, int64_t channels) const {
+    const int64_t point_floats = round_up(shape_.filters, simd_.lanes) * shape_.channels;
+    simd::Product product{.rows = block.rows,
+                          .columns = block.columns,
+                          .depth = channels,
+                          .a = {piece_at<float>(scratch, inputs_), channels},
+                          .b = weights_ + block.column * shape_.channels,
+                          .panel_depth = shape_.channels,
+                          .panel_row = channel,
+                          .c = {piece_at<float>(scratch, products_), block.columns}};
+    for (int64_t point = 0; point < points_; ++point) {
+      if (channel > 0) product.addends[0] = {product.c.data, product.c.stride};
+      product.next_b = product.b + point_floats + channel * simd_.panel_width;
+      simd_.multiply(product);
+      product.a.data += input_stride_;
+      product.b += point_floats;
+      product.c.data += product_stride_;
+    }
+  }
+
+  void transform_output(Frame& frame, std::byte* scratch, const Tile& block) const {
+    const auto& [y, x] = std::tie(shape_.y, shape_.x);
+    PixelEpilogue::Writer writer(*epilogue_, frame, scratch, block.column, block.columns);
+    std::array<int64_t, kMostSide * kMostSide> rows;
+    for (int64_t t = 0; t < block.rows; ++t) {
+      const Corner corner = corner_of(block.row + t);
+      auto* row = rows.data();
+      for (int64_t i = 0, at_y = corner.y; i < side_; ++i, at_y += y.dilation) {
+        for (int64_t j = 0, at_x = corner.x; j < side_; ++j, at_x += x.dilation) {
+          *row++ = at_y < y.output && at_x < x.output
+                       ? (corner.image * y.output + at_y) * x.output + at_x
+                       : PixelEpilogue::kNoPixel;
+        }
+      }
+      transforms_.output(piece_at<float>(scratch, products_) + t * block.columns, product_stride_,
+                         block.columns, writer.next({rows.data(), row}));
+    }
+    writer.flush();
+  }
+
+  const simd::Contractions& simd_ = simd::contractions();
+  ConvShape shape_;
+  const float* weights_;
+  int64_t side_;
+  int64_t points_;
+  simd::WinogradTransforms transforms_;
+  std::vector<int64_t> tops_;
+  std::vector<int64_t> lefts_;
+  int64_t tiles_;
+  int threads_ = 1;
+  int64_t block_tiles_ = 0;
+  int64_t block_filters_ = 0;
+  int64_t block_channels_ = 0;
+  std::optional<PixelEpilogue> epilogue_;
+  int64_t input_stride_ = 0;
+  int64_t product_stride_ = 0;
+  size_t inputs_ = 0;
+  size_t products_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_winograd_step(const Binding& binding, const Weights& weights) {
+  return std::make_unique<WinogradStep>(binding, weights);
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,114 @@
+#include <cmath>
+
+#include "cpu/harness.h"
+#include "ir/ops.h"
+#include "support/tensors.h"
+
+namespace ingot::test {
+namespace {
+
+using namespace ir;
+
+/// The forms that the kernels treat differently: all in registers, partly so, and not at all.
+std::vector<Value> epilogues_of(const std::function<Value(uint64_t)>& make, Value& residual) {
+  const Value y = make(1);
+  residual = input(1, DType::F32, y->shape);
+  const Value bias = random_constant({y->shape.back().hint()}, 7);
+  std::vector<int> order = {y->rank() - 1};
+  for (int axis = 0; axis + 1 < y->rank(); ++axis) order.push_back(axis);
+  return {map(ScalarOp::Max, {y + bias + residual, scalar(0)}),
+          unary(ScalarOp::Gelu, make(2) + bias) * residual, transpose(make(3), order)};
+}
+
+void expect_conv(const std::string& kernel, const std::vector<int64_t>& x_shape,
+                 const std::vector<int64_t>& w_shape, int64_t stride, int64_t dilation, int64_t pad,
+                 int64_t groups = 1, bool transposed = false) {
+  const auto each = [&](int64_t value) { return std::vector(x_shape.size() - 2, value); };
+  const prim::Conv attributes{each(stride), each(dilation), each(pad),
+                              each(pad),    groups,         transposed};
+  const Value x = input(0, DType::F32, to_shape(x_shape));
+  Value residual;
+  const auto make = [&](uint64_t seed) {
+    return conv(x, random_constant(w_shape, seed), attributes);
+  };
+  const std::vector<Value> outputs = epilogues_of(make, residual);
+  const Graph graph{{x, residual}, outputs};
+  SCOPED_TRACE(text(x->shape) + " by " + text(to_shape(w_shape)));
+  EXPECT_TRUE(matches_reference(graph));
+  const std::string kernels = CpuRun(graph).kernels(random_inputs(graph));
+  EXPECT_NE(kernels.find(kernel), std::string::npos) << kernels;
+}
+
+TEST(CpuAnchors, MultipliesMatricesOfAwkwardSizes) {
+  for (const auto [m, n, k] :
+       {std::array{1, 1, 1}, {1, 530, 33}, {7, 23, 5}, {200, 9, 17}, {13, 70, 801}, {50, 1, 40}}) {
+    const Value a = input(0, DType::F32, {m, k});
+    const std::vector<int64_t> b_shape = {k, n};
+    Value residual;
+    const std::vector<Value> outputs = epilogues_of(
+        [&](uint64_t seed) { return matmul(a, transpose(random_constant(b_shape, seed), {1, 0})); },
+        residual);
+    EXPECT_TRUE(matches_reference({{a, residual}, outputs})) << m << " " << n << " " << k;
+  }
+}
+
+TEST(CpuAnchors, MultipliesBatchesInAnyLayoutAndType) {
+  for (const DType dtype : {DType::F32, DType::F64, DType::I32}) {
+    const Value a = input(0, dtype, {3, 21, 21});
+    const Value b = input(1, dtype, {3, 21, 21});
+    const Value fixed = constant(random_tensor(dtype, {3, 21, 21}, 5));
+    EXPECT_TRUE(matches_reference({{a, b},
+                                   {matmul(a, b) + a, matmul(a, transpose(b, {0, 2, 1})),
+                                    matmul(transpose(a, {2, 0, 1}), transpose(b, {2, 0, 1})),
+                                    matmul(a, fixed), matmul(fixed, a)}}));
+  }
+}
+
+TEST(CpuAnchors, ConvolvesAsAProduct) {
+  expect_conv("gemm", {2, 9, 11, 3}, {20, 7, 7, 3}, 2, 1, 3);
+  expect_conv("gemm", {2, 5, 4, 19}, {33, 1, 1, 19}, 1, 1, 0);
+  expect_conv("gemm", {1, 7, 7, 19}, {5, 1, 1, 19}, 2, 1, 1);
+  expect_conv("gemm", {1, 8, 9, 50}, {6, 3, 3, 50}, 2, 2, 2);
+  expect_conv("gemm", {1, 6, 6, 12}, {9, 3, 2, 4}, 1, 1, 1, 3);
+  expect_conv("gemm", {2, 40, 5}, {7, 4, 5}, 3, 1, 5);
+  expect_conv("gemm", {1, 4, 5, 6, 2}, {3, 3, 2, 3, 2}, 1, 1, 1);
+  expect_conv("gemm", {1, 4, 5, 6}, {4, 3, 4, 3}, 2, 1, 1, 2, true);
+}
+
+TEST(CpuAnchors, ConvolvesWithWeightsThatAreInputs) {
+  const Value x = input(0, DType::F32, {1, 6, 7, 8});
+  const Value w = input(1, DType::F32, {10, 3, 3, 4});
+  EXPECT_TRUE(matches_reference({{x, w}, {conv(x, w, {{1, 1}, {1, 1}, {1, 0}, {2, 1}, 2})}}));
+}
+
+TEST(CpuAnchors, ConvolvesDepthwise) {
+  expect_conv("depthwise", {2, 6, 9, 19}, {19, 3, 3, 1}, 1, 1, 1, 19);
+  expect_conv("depthwise", {1, 7, 17, 24}, {24, 5, 5, 1}, 2, 1, 2, 24);
+  expect_conv("depthwise", {1, 5, 5, 270}, {270, 3, 3, 1}, 1, 2, 2, 270);
+  expect_conv("depthwise", {1, 3, 4, 5, 16}, {16, 2, 2, 4, 1}, 1, 1, 1, 16);
+}
+
+TEST(CpuAnchors, ConvolvesByWinograd) {
+  expect_conv("winograd4", {2, 12, 15, 35}, {33, 3, 3, 35}, 1, 1, 1);
+  expect_conv("winograd4", {1, 15, 16, 32}, {40, 3, 3, 32}, 1, 2, 2);
+  expect_conv("winograd", {1, 14, 14, 261}, {17, 3, 3, 261}, 1, 1, 0);
+  expect_conv("winograd2", {12, 2, 2, 64}, {64, 3, 3, 64}, 1, 1, 1);
+}
+
+TEST(CpuAnchors, AttendsOverSeveralBlocksOfKeys) {
+  const Value q = input(0, DType::F32, {1, 53, 2, 10});
+  const Value k = input(1, DType::F32, {1, 401, 2, 10});
+  const Value v = input(2, DType::F32, {1, 401, 2, 19});
+  const Value bias = input(3, DType::F32, {1, 1, 53, 401});
+  for (const bool zero_if_masked : {false, true}) {
+    const Graph graph{{q, k, v, bias}, {attention(q, k, v, bias, {3, zero_if_masked})}};
+    const std::vector<Tensor> inputs = random_inputs(graph);
+    // All of the first row is masked, and the first block of the second.
+    std::fill_n(inputs[3].values<float>().begin(), 401 + 390, -INFINITY);
+    inputs[3].values<float>()[5 * 401] = NAN;
+    EXPECT_TRUE(matches_reference(graph, inputs));
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test

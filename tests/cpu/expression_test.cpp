@@ -1,0 +1,134 @@
+#include <cmath>
+
+#include "cpu/harness.h"
+#include "ir/elements.h"
+#include "ir/ops.h"
+#include "ir/scalar_math.h"
+#include "support/tensors.h"
+
+namespace ingot::test {
+namespace {
+
+using namespace ir;
+using enum ScalarOp;
+
+constexpr std::array kArithmeticTypes = {DType::I8,  DType::U8,  DType::I16, DType::U16,
+                                         DType::I32, DType::U32, DType::I64, DType::U64,
+                                         DType::F32, DType::F64};
+
+const std::vector<double> kAwkward = {0,     -0.0, 1,    -1,  0.5,   -1.5,  2.5,      1e-5,
+                                      -1e-3, 0.7,  -3.3, 7,   -20,   87,    -95,      100,
+                                      -128,  127,  1e30, NAN, 1e-30, -1e30, INFINITY, -INFINITY};
+
+/// Each element alone, so that large ones do not hide the errors of small ones.
+void expect_each_close(ScalarOp op, double relative, double absolute) {
+  std::vector<double> values = kAwkward;
+  for (int i = -4000; i < 4000; ++i) values.push_back(i / 400.0);
+  const Tensor given = tensor_of(DType::F32, {std::ssize(values)}, values);
+  const Value x = input(0, DType::F32, {values.size()});
+  const std::vector<double> actual = to_reals(CpuRun({{x}, {unary(op, x)}})({given})[0]);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const float value = given.values<float>()[i];
+    const auto expected = static_cast<float>(apply(op, DType::F32, double{value}, 0.0));
+    if (op == Gelu && value == -INFINITY) continue;  // The formula gives NaN, and the limit is 0.
+    if (std::isnan(expected) || std::isinf(expected)) {
+      ASSERT_TRUE(std::isnan(expected) ? std::isnan(actual[i]) : actual[i] == expected)
+          << name_of(op) << " of " << value;
+    } else {
+      ASSERT_NEAR(actual[i], expected, relative * std::abs(expected) + absolute)
+          << name_of(op) << " of " << value;
+    }
+  }
+}
+
+TEST(CpuExpressions, FunctionsAreAccurate) {
+  expect_each_close(Exp, 4e-7, 1e-44);
+  expect_each_close(Tanh, 5e-7, 0);
+  expect_each_close(Erf, 6e-7, 0);
+  expect_each_close(Sigmoid, 6e-6, 1e-37);
+  expect_each_close(Gelu, 5e-7, 3e-7);
+  for (const ScalarOp op : {Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Rsqrt, Log, Sin, Atanh}) {
+    expect_each_close(op, 4e-7, 0);
+  }
+}
+
+TEST(CpuExpressions, BinaryOperationsOnEveryType) {
+  const int64_t n = std::ssize(kAwkward);
+  for (const DType dtype : kArithmeticTypes) {
+    const Value a = input(0, dtype, {n, 1});
+    const Value b = input(1, dtype, {1, n});
+    std::vector ops = {Add, Sub, Mul, Div, Rem, Pow, Min, Max, Equal, Less, LessEqual};
+    if (!is_float(dtype)) ops.insert(ops.end(), {FloorDiv, And, Or, Xor, ShiftLeft, ShiftRight});
+    Graph graph{{a, b}, {select(map(Less, {a, b}), a, b)}};
+    for (const ScalarOp op : ops) graph.outputs.push_back(map(op, {a, b}));
+    EXPECT_TRUE(matches_reference(
+        graph, {tensor_of(dtype, {n, 1}, kAwkward), tensor_of(dtype, {1, n}, kAwkward)}, 1e-6))
+        << name_of(dtype);
+  }
+}
+
+TEST(CpuExpressions, CastsBetweenAllTypes) {
+  const int64_t n = std::ssize(kAwkward);
+  for (int from = 0; from <= static_cast<int>(DType::F64); ++from) {
+    const Value x = input(0, static_cast<DType>(from), {n});
+    Graph graph{{x}, {}};
+    for (int to = 0; to <= static_cast<int>(DType::F64); ++to) {
+      graph.outputs.push_back(cast(x, static_cast<DType>(to)));
+    }
+    EXPECT_TRUE(matches_reference(graph, {tensor_of(x->dtype, {n}, kAwkward)}, 0));
+  }
+}
+
+TEST(CpuExpressions, ClampsKeepNanAndTheOrderOfCrossedBounds) {
+  const Value x = input(0, DType::F32, {kAwkward.size()});
+  const auto bound = [](ScalarOp op, const Value& y, double at) {
+    return map(op, {y, scalar(at)});
+  };
+  const Graph graph{{x},
+                    {bound(Max, x, 0), bound(Min, bound(Max, x, 3), 1),
+                     bound(Max, bound(Min, x, 1), 3), bound(Max, bound(Min, x, 6), -1)}};
+  EXPECT_TRUE(matches_reference(graph, {tensor_of(DType::F32, {std::ssize(kAwkward)}, kAwkward)}));
+}
+
+TEST(CpuExpressions, ReducesAlongAnyAxes) {
+  using enum ReduceOp;
+  for (const Shape& shape :
+       {Shape{3, 70, 37}, Shape{2, 2, 9001}, Shape{5, 900, 3}, Shape{9, 5, 700}}) {
+    for (const DType dtype : {DType::F32, DType::I32}) {
+      const Value x = input(0, dtype, shape);
+      Graph graph{{x}, {reduce(Sum, x, {0, 2}), reduce(Max, x, {0, 1, 2})}};
+      for (const int axis : {0, 1, 2}) {
+        for (const ReduceOp op : {Sum, Min, ArgMax}) graph.outputs.push_back(reduce(op, x, {axis}));
+      }
+      EXPECT_TRUE(matches_reference(graph));
+    }
+  }
+}
+
+TEST(CpuExpressions, SoftmaxTakesSeveralPasses) {
+  for (const Shape& shape : {Shape{3, 20000}, Shape{300, 40}, Shape{7, 500}}) {
+    for (const int axis : {0, 1}) {
+      const Value x = input(0, DType::F32, shape);
+      const Value powers = unary(Exp, x - reduce(ReduceOp::Max, x, {axis}));
+      const Value total = reduce(ReduceOp::Sum, powers, {axis});
+      EXPECT_TRUE(matches_reference({{x}, {powers / total, unary(Log, total)}}));
+    }
+  }
+}
+
+TEST(CpuExpressions, MovesElementsAcrossManyTiles) {
+  for (const DType dtype : {DType::F32, DType::U8, DType::I64}) {
+    const Value x = input(0, dtype, {3, 67, 131});
+    const Value padded = pad(x, {0, 2, 1}, {1, 0, 3}, scalar(5, dtype));
+    const Value picks =
+        map(CheckIndex, {input(1, DType::I64, {3, 67, 20}), scalar(131, DType::I64)});
+    const Value pooled = reduce(ReduceOp::Max, window(window(padded, 0, 2, 1), 1, 3, 2), {3, 4});
+    EXPECT_TRUE(matches_reference(
+        {{x, picks->inputs[0]},
+         {transpose(x, {2, 1, 0}), transpose(x, {1, 2, 0}), transpose(x, {0, 2, 1}), padded, pooled,
+          slice(x, 2, 130, 60, -2), concat({x, x + x}, 2) * 2, gather(x, picks, 2)}}));
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test

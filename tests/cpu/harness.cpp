@@ -1,0 +1,75 @@
+#include "cpu/harness.h"
+
+#include <hwy/targets.h>
+
+#include "cpu/backend.h"
+#include "ir/interpreter.h"
+#include "passes/passes.h"
+#include "support/tensors.h"
+
+namespace ingot::test {
+namespace {
+
+std::vector<void*> addresses_of(const std::vector<Tensor>& tensors) {
+  std::vector<void*> addresses;
+  for (const Tensor& tensor : tensors) addresses.push_back(tensor.data());
+  return addresses;
+}
+
+std::vector<Tensor> outputs_of(const ir::Graph& graph, ir::Bindings bindings) {
+  std::vector<Tensor> outputs;
+  for (const ir::Value& output : graph.outputs) {
+    outputs.emplace_back(output->dtype, ir::evaluate(output->shape, bindings));
+  }
+  return outputs;
+}
+
+}  // namespace
+
+std::shared_ptr<plan::Backend> CpuRun::make_backend() {
+  return cpu::make_backend({.threads = 3, .evaluate = [](const ir::Value& value) {
+                              return ir::interpret(ir::Graph{{}, {value}}, {})[0];
+                            }});
+}
+
+CpuRun::CpuRun(const ir::Graph& graph, ir::Bindings hints, DType float_type,
+               std::shared_ptr<plan::Backend> backend)
+    : graph_(graph), stream_(backend->make_stream({})) {
+  const plan::Target target = backend->target([=](const ir::Node&) { return float_type; });
+  executable_ = backend->compile(passes::fuse(graph, target), hints);
+}
+
+std::vector<Tensor> CpuRun::operator()(const std::vector<Tensor>& inputs, ir::Bindings bindings) {
+  std::vector<Tensor> outputs = outputs_of(graph_, bindings);
+  stream_->launch(executable_, {bindings, addresses_of(inputs), addresses_of(outputs)});
+  faults_ = stream_->wait();
+  return outputs;
+}
+
+std::string CpuRun::kernels(const std::vector<Tensor>& inputs) {
+  const std::vector<Tensor> outputs = outputs_of(graph_, {});
+  std::string names;
+  for (const plan::KernelTiming& timing :
+       stream_->profile(executable_, {{}, addresses_of(inputs), addresses_of(outputs)})) {
+    names += timing.kernel + ";";
+  }
+  return names;
+}
+
+testing::AssertionResult matches_reference(const ir::Graph& graph, std::vector<Tensor> inputs,
+                                           double tolerance) {
+  if (inputs.empty()) inputs = random_inputs(graph);
+  const std::vector<Tensor> expected = ir::interpret(graph, inputs);
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_STATIC_TARGET}) {
+    if (!(hwy::SupportedTargets() & target)) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    CpuRun run(graph);
+    testing::AssertionResult result = is_close(run(inputs), expected, tolerance);
+    hwy::SetSupportedTargetsForTest(0);
+    if (!result)
+      return result << "\nwith " << hwy::TargetName(target) << "\n" << text(run.schedule());
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace ingot::test
