@@ -60,6 +60,13 @@ Value convert(ScalarOp op, const Value& x, DType dtype) {
   return x->dtype == dtype ? x : map_node(op, {x}, dtype);
 }
 
+/// Whether a node's canonical form is the same on either operand.
+bool is_alike(const Value& a, const Value& b) {
+  return a->fingerprint == b->fingerprint ||
+         (a->primitive.index() == b->primitive.index() && same(a->shape, b->shape) &&
+          same(unbroadcast(a)->shape, unbroadcast(b)->shape));
+}
+
 }  // namespace
 
 Value input(int position, DType dtype, Shape shape) {
@@ -121,6 +128,9 @@ Value rebuild(const Value& node, std::vector<Value> inputs) {
   if (inputs == node->inputs) return node;
   std::optional<OriginScope> scope;
   if (node->origin) scope.emplace(node->origin);
+  if (std::ranges::equal(inputs, node->inputs, is_alike)) {
+    return build::node(node->primitive, std::move(inputs), node->dtype, node->shape);
+  }
   const Value x = inputs.at(0);
   const Shape& shape = node->shape;
   return std::visit(

@@ -70,7 +70,11 @@ Value matmul(const Value& a, const Value& b) {
                 depth.text());
   }
   if (b->rank() == 2) {
-    return contraction(prim::MatMul{}, a, b, with_extent(a->shape, a->rank() - 1, columns));
+    const int last = a->rank() - 1;
+    const Value rows =
+        broadcast(unbroadcast(a), with_extent(unbroadcast(a)->shape, last, a->shape[last]));
+    return broadcast(contraction(prim::MatMul{}, rows, b, with_extent(rows->shape, last, columns)),
+                     with_extent(a->shape, last, columns));
   }
 
   const Shape batch = build::joint_shape(batch_of(a), batch_of(b));
@@ -80,8 +84,13 @@ Value matmul(const Value& a, const Value& b) {
     const Value matrix = reshape(source, {source->shape.end() - 2, source->shape.end()});
     return broadcast(matmul(a, broadcast(matrix, {columns, depth})), batched(batch, rows, columns));
   }
-  return contraction(prim::MatMul{}, broadcast(a, batched(batch, rows, depth)),
-                     broadcast(b, batched(batch, columns, depth)), batched(batch, rows, columns));
+  const Shape varying = build::joint_shape(batch_of(unbroadcast(a)), batch_of(source));
+
+  return broadcast(
+      contraction(prim::MatMul{}, broadcast(unbroadcast(a), batched(varying, rows, depth)),
+                  broadcast(source, batched(varying, columns, depth)),
+                  batched(varying, rows, columns)),
+      batched(batch, rows, columns));
 }
 
 Value conv(const Value& x, const Value& w, prim::Conv attributes) {

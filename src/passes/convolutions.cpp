@@ -120,7 +120,10 @@ Value tiling_conv_to_matmul(const Value& node, const Rewriter& /*context*/) {
   const Value y = reshape(matmul(x, reshape(w, {product(tile), w->shape.back()})), tiles);
 
   std::vector<int> order = {0};
-  for (int axis = 1; axis <= spatial; ++axis) order.insert(order.end(), {axis, spatial + axis});
+  for (int axis = 1; axis <= spatial; ++axis) {
+    order.push_back(axis);
+    order.push_back(spatial + axis);
+  }
   order.push_back(2 * spatial + 1);
   return reshape(transpose(y, order), node->shape);
 }

@@ -31,6 +31,44 @@ inline bool is_projection(const ir::Value& x) {
   return x->is<ir::prim::MatMul>() && x->inputs[1]->is_constant && x->inputs[1]->rank() == 2;
 }
 
+/// Whether a view only picks and arranges whole rows.
+inline bool keeps_rows(const ir::Value& node) {
+  if (!node->is<ir::prim::Reshape, ir::prim::Slice, ir::prim::Transpose>() ||
+      node->inputs[0]->rank() == 0) {
+    return false;
+  }
+  if (const auto* slice = node->as<ir::prim::Slice>(); slice && slice->steps.back() != 1)
+    return false;
+  const auto* transpose = node->as<ir::prim::Transpose>();
+  if (transpose && transpose->order.back() != node->rank() - 1) return false;
+  return same(node->shape.back(), node->inputs[0]->shape.back());
+}
+
+/// A range on one axis, and all of the others.
+struct Band {
+  int axis = 0;
+  ir::Dim start;
+  ir::Dim count;
+
+  bool equals(const Band& other) const {
+    return axis == other.axis && same(start, other.start) && same(count, other.count);
+  }
+};
+
+/// What a Slice keeps, if that is a band.
+inline std::optional<Band> band_of(const ir::Node& node) {
+  const auto* slice = node.as<ir::prim::Slice>();
+  if (!slice) return std::nullopt;
+  std::optional<Band> band;
+  for (int axis = 0; axis < node.rank(); ++axis) {
+    if (slice->steps[axis] != 1) return std::nullopt;
+    if (same(node.shape[axis], node.inputs[0]->shape[axis])) continue;
+    if (band) return std::nullopt;
+    band = {axis, slice->starts[axis], node.shape[axis]};
+  }
+  return band;
+}
+
 /// The operands of a commutative operation of which just one is fixed.
 struct WithConstant {
   ir::Value x;

@@ -11,31 +11,6 @@ namespace {
 
 using namespace ir;
 
-/// A range on one axis, and all of the others.
-struct Band {
-  int axis = 0;
-  Dim start;
-  Dim count;
-
-  bool equals(const Band& other) const {
-    return axis == other.axis && same(start, other.start) && same(count, other.count);
-  }
-};
-
-/// What a Slice keeps, if that is a band.
-std::optional<Band> band_of(const Node& node) {
-  const auto* slice = node.as<prim::Slice>();
-  if (!slice) return std::nullopt;
-  std::optional<Band> band;
-  for (int axis = 0; axis < node.rank(); ++axis) {
-    if (slice->steps[axis] != 1) return std::nullopt;
-    if (same(node.shape[axis], node.inputs[0]->shape[axis])) continue;
-    if (band) return std::nullopt;
-    band = {axis, slice->starts[axis], node.shape[axis]};
-  }
-  return band;
-}
-
 constexpr int kWhole = -1;
 constexpr int kBlocked = -2;
 
@@ -101,9 +76,8 @@ class Narrower {
       }
     }
     if (!needed || operand_axis(*node, needed->axis, 0) == kBlocked) return std::nullopt;
-    // A small saving is not worth the odd strides that an anchor's operand would get.
-    const bool saves_half = 2 * needed->count.hint() <= node->shape[needed->axis].hint();
-    return saves_half || !node->is_anchor() ? needed : std::nullopt;
+    // A small saving is not worth parting an anchor from its epilogue.
+    return 2 * needed->count.hint() <= node->shape[needed->axis].hint() ? needed : std::nullopt;
   }
 
   Value compute_band(const Value& node, const Band& band) const {

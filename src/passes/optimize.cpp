@@ -14,6 +14,8 @@ constexpr Rule kRecognize[] = {
     {"small power", expand_power},
     {"gelu", recognize_gelu},
     {"attention", recognize_attention},
+    {"adjacent slices", join_adjacent_slices},
+    {"rotation", rotate_by_views},
     {"weights on the right", put_weights_right},
     {"pointwise conv", pointwise_conv_to_matmul},
     {"patch conv", patch_conv_to_matmul},
@@ -38,6 +40,8 @@ constexpr Rule kReorder[] = {
     {"norm affine", fold_norm_affine},
     {"projection before upsampling", project_before_upsampling},
     {"projection of concat", split_projection_of_concat},
+    {"concat of whole producer", concat_whole_producer},
+    {"long reduction", split_long_reduction},
     {"combined constants", combine_constants},
 };
 
@@ -48,8 +52,8 @@ ir::Graph optimize(const ir::Graph& graph, const plan::Target& target) {
   result = choose_layouts(result);
   result = Rewriter::run(result, target, kFold);
   result = merge_siblings(result, target);
-  result = narrow_to_slices(result);
-  return Rewriter::run(result, target, kReorder);
+  result = Rewriter::run(result, target, kReorder);
+  return narrow_to_slices(result);
 }
 
 }  // namespace ingot::passes

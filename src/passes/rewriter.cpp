@@ -67,6 +67,18 @@ const Rewriter::Facts& Rewriter::facts(const Value& x) const {
   return found == facts_.end() ? kUnknown : found->second;
 }
 
+Value Rewriter::improve(const Value& node) {
+  const bool is_constant = unbroadcast(node)->is_constant;
+  for (size_t i = 0; i < rules_.size(); ++i) {
+    if (is_constant && !rules_[i].applies_to_constants) continue;
+    if (Value better = rules_[i].apply(node, *this)) {
+      ++applications_[i];
+      return better;
+    }
+  }
+  return node;
+}
+
 Value Rewriter::rewrite(const Value& node, int depth) {
   if (const Value& known = facts(node).rewritten) return known;
 
@@ -80,14 +92,7 @@ Value Rewriter::rewrite(const Value& node, int depth) {
   }
 
   Value result = rebuild(node, std::move(operands));
-  const bool is_constant = unbroadcast(node)->is_constant;
-  for (size_t i = 0; i < rules_.size() && result == node && depth < kDeepestRewrite; ++i) {
-    if (is_constant && !rules_[i].applies_to_constants) continue;
-    const Value better = rules_[i].apply(node, *this);
-    if (!better || better->fingerprint == node->fingerprint) continue;
-    ++applications_[i];
-    result = better;
-  }
+  if (result->fingerprint == node->fingerprint && depth < kDeepestRewrite) result = improve(result);
   own.rewritten = result->fingerprint == node->fingerprint ? result : rewrite(result, depth + 1);
   return facts_.emplace(node->fingerprint, std::move(own)).first->second.rewritten;
 }

@@ -46,6 +46,8 @@ class Rewriter {
       : target_(target), rules_(rules) {}
 
   const Facts& facts(const ir::Value& x) const;
+  /// What the first rule that fits gives, or else the node.
+  ir::Value improve(const ir::Value& node);
   ir::Value rewrite(const ir::Value& node, int depth);
 
   const plan::Target& target_;

@@ -25,6 +25,14 @@ RuleFunction map_before_reshape;
 // attention.cpp
 RuleFunction recognize_attention;
 
+// concats.cpp
+RuleFunction join_adjacent_slices;
+RuleFunction rotate_by_views;
+RuleFunction concat_whole_producer;
+
+// reductions.cpp
+RuleFunction split_long_reduction;
+
 // convolutions.cpp
 RuleFunction fold_padding;
 RuleFunction pointwise_conv_to_matmul;

@@ -1,6 +1,8 @@
 // Merges the projections of one value, such as queries, keys and values, into one MatMul.
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "passes/match.h"
 #include "passes/rules.h"
@@ -11,10 +13,16 @@ namespace {
 
 using namespace ir;
 
+constexpr size_t kLongestActivation = 12;
+
+/// A projection with what its kernel would do afterwards.
 struct Sibling {
   int product = 0;
-  int result = 0;  // The product itself, or its sum with the bias.
   Value bias;
+  /// The biased product, then the maps that depend on it and on numbers alone.
+  std::vector<int> activation;
+
+  int result() const { return activation.back(); }
 };
 
 class SiblingMerger {
@@ -24,73 +32,142 @@ class SiblingMerger {
 
   Graph run() {
     find_in_place_readers();
-    bool has_merged = false;
+    std::vector<std::vector<std::vector<Sibling>>> families(walk_.size());
+    for (int index = 0; index < walk_.size(); ++index) families[index] = families_of(index);
+    if (std::ranges::all_of(families, [](const auto& some) { return some.empty(); })) return graph_;
+
     for (int index = 0; index < walk_.size(); ++index) {
       const Value& node = walk_[index];
       if (!results_[index]) results_[index] = rebuild(node, walk_.replaced(node->inputs, results_));
-      if (walk_.users(index).size() < 2 || node->is_constant) continue;
-      const std::vector<Sibling> siblings = projections_of(index);
-      if (siblings.size() < 2) continue;
-      merge(results_[index], siblings);
-      has_merged = true;
+      for (const std::vector<Sibling>& family : families[index]) merge(results_[index], family);
     }
-    return has_merged ? walk_.graph_of(results_) : graph_;
+    return walk_.graph_of(results_);
   }
 
  private:
-  /// A slice of the merged result costs nothing only where anchors read it through views.
   void find_in_place_readers() {
     is_read_in_place_.resize(walk_.size());
     for (int index = walk_.size() - 1; index >= 0; --index) {
       is_read_in_place_[index] =
           !walk_.is_output(index) && std::ranges::all_of(walk_.users(index), [&](int user) {
-            return walk_[user]->is_anchor() ||
-                   (walk_[user]->is_strided_view() && is_read_in_place_[user]);
+            return walk_[user]->is_strided_view() ? is_read_in_place_[user]
+                                                  : walk_[user]->is_anchor();
           });
     }
   }
 
-  std::vector<Sibling> projections_of(int index) const {
-    std::vector<Sibling> siblings;
+  /// -1 if the node's one use is to end a concatenation of channels, 1 if to begin one, else 0.
+  /// From that end of the merged result, `concat_whole_producer` can spare it a copy.
+  int concat_side(int index) const {
+    if (walk_.users(index).size() != 1 || walk_.is_output(index)) return 0;
+    const Value& user = walk_[walk_.users(index)[0]];
+    if (!user->is<prim::Concat>() || user->as<prim::Concat>()->axis != user->rank() - 1) return 0;
+    if (walk_.index_of(user->inputs.back()) == index) return -1;
+    return walk_.index_of(user->inputs.front()) == index ? 1 : 0;
+  }
+
+  /// Whether the node is in memory anyway, and can as well be a slice there.
+  bool is_free_as_slice(int index) const {
+    const auto is_anchor = [&](int user) { return walk_[user]->is_anchor(); };
+    const auto is_map = [&](int user) { return walk_[user]->is<prim::Map>(); };
+    const std::vector<int>& users = walk_.users(index);
+    const auto anchors = std::ranges::count_if(users, is_anchor);
+    return is_read_in_place_[index] || concat_side(index) != 0 ||
+           (!walk_.is_output(index) && anchors > 0 &&
+            anchors + std::ranges::count_if(users, is_map) == std::ssize(users));
+  }
+
+  /// The longest run of maps from `start` on that only its last node leads out of.
+  std::vector<int> activation_from(int start) const {
+    std::vector<int> nodes = {start};
+    std::set<int> waiting(walk_.users(start).begin(), walk_.users(start).end());
+    size_t closed = 1;
+    while (!waiting.empty() && nodes.size() < kLongestActivation &&
+           !walk_.is_output(nodes.back())) {
+      const int next = waiting.extract(waiting.begin()).value();
+      const auto is_at_hand = [&](const Value& x) {
+        return std::ranges::count(nodes, walk_.index_of(x)) > 0 || uniform_value(x);
+      };
+      if (!walk_[next]->is<prim::Map>() || !std::ranges::all_of(walk_[next]->inputs, is_at_hand))
+        break;
+      nodes.push_back(next);
+      if (waiting.empty()) closed = nodes.size();
+      waiting.insert(walk_.users(next).begin(), walk_.users(next).end());
+    }
+    nodes.resize(closed);
+    return nodes;
+  }
+
+  Value activate(const Sibling& sibling, const Value& x) const {
+    std::map<int, Value> values = {{sibling.activation[0], x}};
+    for (int index : std::span(sibling.activation).subspan(1)) {
+      std::vector<Value> operands;
+      for (const Value& operand : walk_[index]->inputs) {
+        const auto known = values.find(walk_.index_of(operand));
+        operands.push_back(known != values.end() ? known->second
+                                                 : scalar(*uniform_value(operand), operand->dtype));
+      }
+      const OriginScope origin(walk_[index]->origin);
+      values[index] = map_like(walk_[index], std::move(operands));
+    }
+    return values[sibling.result()];
+  }
+
+  Sibling sibling_of(int product) const {
+    if (walk_.users(product).size() == 1 && !walk_.is_output(product)) {
+      const int next = walk_.users(product)[0];
+      if (const WithConstant sum = with_constant(ScalarOp::Add, walk_[next])) {
+        return {product, sum.constant, activation_from(next)};
+      }
+    }
+    return {product, nullptr, activation_from(product)};
+  }
+
+  /// The sets of a node's projections that have one precision and one activation.
+  std::vector<std::vector<Sibling>> families_of(int index) const {
+    const Value& x = walk_[index];
+    if (walk_.users(index).size() < 2 || is_fixed(x) || !is_float(x->dtype)) return {};
+    std::map<std::pair<DType, uint64_t>, std::vector<Sibling>> by_kind;
     for (int user : walk_.users(index)) {
       const Value& product = walk_[user];
       if (!is_projection(product) || !is_multiple(product->shape.back(), target_.row_alignment))
         continue;
-      Sibling sibling{user, user};
-      if (walk_.users(user).size() == 1 && !walk_.is_output(user)) {
-        const int next = walk_.users(user)[0];
-        if (const WithConstant sum = with_constant(ScalarOp::Add, walk_[next])) {
-          sibling = {user, next, sum.constant};
-        }
-      }
-      if (is_read_in_place_[sibling.result] &&
-          (siblings.empty() ||
-           target_.float_type(*product) == target_.float_type(*walk_[siblings[0].product]))) {
-        siblings.push_back(sibling);
-      }
+      Sibling sibling = sibling_of(user);
+      if (!is_free_as_slice(sibling.result())) continue;
+      const uint64_t activation = activate(sibling, input(0, x->dtype, {}))->fingerprint;
+      by_kind[{target_.float_type(*product), activation}].push_back(std::move(sibling));
     }
-    return siblings;
+    std::vector<std::vector<Sibling>> families;
+    for (auto& [kind, family] : by_kind) {
+      const auto side = [&](const Sibling& sibling) { return concat_side(sibling.result()); };
+      // Only one half of a pair can lie in a concatenation.
+      if (family.size() != 2 || std::ranges::all_of(family, side)) std::erase_if(family, side);
+      std::ranges::stable_sort(family, {}, side);
+      if (family.size() > 1) families.push_back(std::move(family));
+    }
+    return families;
   }
 
-  void merge(const Value& x, const std::vector<Sibling>& siblings) {
+  void merge(const Value& x, const std::vector<Sibling>& family) {
     std::vector<Value> weights;
     std::vector<Value> biases;
-    for (const Sibling& sibling : siblings) {
+    for (const Sibling& sibling : family) {
       const Value& product = walk_[sibling.product];
       weights.push_back(product->inputs[1]);
       biases.push_back(sibling.bias ? sibling.bias : full(product->shape, 0, product->dtype));
     }
-    const OriginScope origin(walk_[siblings[0].product]->origin);
+    const OriginScope origin(walk_[family[0].product]->origin);
     const int last = x->rank() - 1;
     Value merged = matmul(x, concat(weights, 0));
-    if (std::ranges::any_of(siblings,
+    if (std::ranges::any_of(family,
                             [](const Sibling& sibling) { return sibling.bias != nullptr; })) {
       merged = merged + concat(biases, last);
     }
+    merged = activate(family[0], merged);
     Dim start = 0;
-    for (const Sibling& sibling : siblings) {
+    for (const Sibling& sibling : family) {
       const Dim& columns = walk_[sibling.product]->shape.back();
-      results_[sibling.result] = slice(merged, last, start, columns);
+      results_[sibling.result()] = slice(merged, last, start, columns);
       start = start + columns;
     }
   }

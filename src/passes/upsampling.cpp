@@ -19,10 +19,13 @@ bool is_upsampled(const Value& x, const Rewriter& context) {
   const int last = x->rank() - 1;
   const auto* resample = x->as<prim::Resample>();
   const auto* gather = x->as<prim::Gather>();
-  const bool is_linear = (resample && resample->axis != last) ||
+  const bool repeats_rows = keeps_rows(x) && x->is<prim::Reshape>() &&
+                            x->inputs[0]->is<prim::Broadcast>() &&
+                            !is_uniform_along(x->inputs[0], x->inputs[0]->rank() - 1);
+  const bool is_linear = repeats_rows || (resample && resample->axis != last) ||
                          (gather && gather->axis != last && is_uniform_along(x->inputs[1], last));
   return is_linear && !is_fixed(x->inputs[0]) && context.has_one_user(x) &&
-         x->size().hint() > x->inputs[0]->size().hint();
+         x->size().hint() > unbroadcast(x->inputs[0])->size().hint();
 }
 
 bool is_worth_moving(const Value& x, const Dim& columns, const Rewriter& context) {
@@ -38,6 +41,7 @@ Value project_before_upsampling(const Value& node, const Rewriter& context) {
   const Value& x = node->inputs[0];
   const Value small = matmul_for(node, x->inputs[0], node->inputs[1]);
   const OriginScope origin(x->origin);
+  if (x->is<prim::Reshape>()) return reshape(small, node->shape);
   if (const auto* by = x->as<prim::Gather>()) {
     const Value indices = slice(x->inputs[1], x->rank() - 1, 0, 1);
     return gather(small, indices, by->axis);
@@ -61,10 +65,9 @@ Value split_projection_of_concat(const Value& node, const Rewriter& context) {
   for (const Value& part : x->inputs) {
     const Value w = slice(node->inputs[1], 1, start, part->shape.back());
     start = start + part->shape.back();
-    if (is_worth_moving(part, node->shape.back(), context)) {
+    const bool is_repeated = part->is<prim::Broadcast>() && !is_uniform_along(part, last);
+    if (is_repeated || is_worth_moving(part, node->shape.back(), context)) {
       terms.push_back(matmul_for(node, part, w));
-    } else if (part->is<prim::Broadcast>() && !is_uniform_along(part, last)) {
-      terms.push_back(matmul_for(node, part->inputs[0], w));
     } else {
       other_parts.push_back(part);
       other_weights.push_back(w);

@@ -28,28 +28,11 @@ bool can_absorb(const Value& anchor, const Value& scale, const plan::Target& tar
   return largest >= 1 / limit && largest <= limit;
 }
 
-/// Whether a view only picks and arranges whole rows.
-bool keeps_rows(const Value& node) {
-  if (!node->is<prim::Reshape, prim::Slice, prim::Transpose>() || node->inputs[0]->rank() == 0) {
-    return false;
-  }
-  if (const auto* slice = node->as<prim::Slice>(); slice && slice->steps.back() != 1) return false;
-  const auto* transpose = node->as<prim::Transpose>();
-  if (transpose && transpose->order.back() != node->rank() - 1) return false;
-  return same(node->shape.back(), node->inputs[0]->shape.back());
-}
-
 /// Whether x was just scaled by a statistic of its rows, and so suits a narrow type.
 bool is_normalized(const Value& x) {
   return x->is(Mul) && std::ranges::any_of(x->inputs, [](const Value& factor) {
            return factor->is<prim::Broadcast>() && factor->inputs[0]->is(Rsqrt);
          });
-}
-
-/// `shift` times the matrix, with no more rows than `shift` really has.
-Value projected(const Value& shift, const Value& w) {
-  const Value& small = unbroadcast(shift);
-  return matmul(broadcast(small, with_extent(small->shape, small->rank() - 1, w->shape[1])), w);
 }
 
 }  // namespace
@@ -108,7 +91,7 @@ Value project_constant_apart(const Value& node, const Rewriter& context) {
   if (!sum || context.has_one_user(sum.x) || is_per_channel(sum.constant)) return nullptr;
   const Value& w = node->inputs[1];
   if (w->shape[0].hint() > w->shape[1].hint() || !context.is_noisy(sum.x)) return nullptr;
-  return matmul(sum.x, w) + projected(sum.constant, w);
+  return matmul(sum.x, w) + matmul(sum.constant, w);
 }
 
 Value merge_projections(const Value& node, const Rewriter& context) {
@@ -133,7 +116,7 @@ Value merge_projections(const Value& node, const Rewriter& context) {
   if (2 * std::max(rows, 256.0) * extra_weights > target.flops_per_launch) return nullptr;
 
   const Value y = matmul(first->inputs[0], matmul(w, swap_last_axes(first->inputs[1])));
-  return biased ? y + projected(biased.constant, w) : y;
+  return biased ? y + matmul(biased.constant, w) : y;
 }
 
 }  // namespace ingot::passes
