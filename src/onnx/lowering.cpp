@@ -39,6 +39,11 @@ const Item& Lowering::get(Variable variable) {
   return items_[variable] = recall_(variable);
 }
 
+Value Lowering::entropy() {
+  if (!recall_) throw NeedsHost{};
+  return get(program_.entropy).tensor;
+}
+
 void Lowering::lower(const Step& step, bool may_recall) {
   ++step_count_;
   const ir::OriginScope scope(step.origin);

@@ -15,7 +15,8 @@ class Lowering {
   explicit Lowering(const Program& program, Recall recall = nullptr)
       : program_(program), recall_(std::move(recall)) {}
 
-  bool is_staged() const { return recall_ != nullptr; }
+  /// `Program::entropy`. Only stages have it, so outside one this throws NeedsHost.
+  Value entropy();
   /// How many steps have been lowered, counting each round of an unrolled loop.
   size_t step_count() const { return step_count_; }
 

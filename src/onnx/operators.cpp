@@ -15,6 +15,14 @@ std::span<const Family> operator_families() {
       {"Normalisation and losses", normalization_operators()},
       {"Pooling", pooling_operators()},
       {"Resizing", resize_operators()},
+      {"Sampling at computed places", sampling_operators()},
+      {"Results whose size depends on data", selection_operators()},
+      {"Attention", attention_operators()},
+      {"Recurrent layers", recurrent_operators()},
+      {"Signals", signal_operators()},
+      {"Random numbers", random_operators()},
+      {"Sequences and optionals", sequence_operators()},
+      {"Control flow", control_operators()},
   };
   return kFamilies;
 }

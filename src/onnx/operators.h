@@ -8,8 +8,10 @@ namespace ingot::onnx {
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 28;
 
+constexpr std::string_view kOwnDomain = "ingot";
+
 struct Operator {
-  /// With its domain, unless that is the default one.
+  /// With its domain, unless that is the default one. Those of kOwnDomain serve expansions.
   std::string_view name;
   Outputs (*lower)(Op&) = nullptr;
   /// What a user should know, for docs/operators.md.
@@ -29,6 +31,14 @@ Operators linear_operators();
 Operators normalization_operators();
 Operators pooling_operators();
 Operators resize_operators();
+Operators sampling_operators();
+Operators selection_operators();
+Operators attention_operators();
+Operators recurrent_operators();
+Operators signal_operators();
+Operators random_operators();
+Operators sequence_operators();
+Operators control_operators();
 
 struct Family {
   std::string_view title;

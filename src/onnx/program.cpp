@@ -100,6 +100,7 @@ class Preparer {
     for (const Function& function : model.functions) {
       functions_[{qualified(function.domain, function.name), function.overload}] = &function;
     }
+    program_.entropy = add_variable("entropy");
     program_.main = block(model.graph, {.opsets = &model.opsets});
   }
 

@@ -65,6 +65,8 @@ struct Block {
 struct Program {
   Block main;
   std::vector<ElementType> input_types;
+  /// For the random operators, two integers: one that counts the stages run, and one by chance.
+  Variable entropy = kAbsent;
   // By variable.
   std::vector<std::string> names;
   std::vector<Item> constants;

@@ -9,8 +9,8 @@ namespace ingot::runtime {
 /// graphs. Each is compiled when it is first reached, and cached. Safe from many threads.
 class StagedRunner {
  public:
-  /// Optimises, fuses and compiles a graph, tuned for these hints. No input is empty, and no output
-  /// is empty, repeated or an input. The runner seals the symbols afterwards.
+  /// Optimises, fuses and compiles a graph, tuned for these hints. No input or output is empty.
+  /// The runner seals the symbols afterwards.
   using Compiler = std::function<std::shared_ptr<const plan::Executable>(const ir::Graph& graph,
                                                                          ir::Bindings hints)>;
 

@@ -1,0 +1,227 @@
+#include "onnx/ops/control.h"
+
+#include "ir/fold.h"
+#include "onnx/lowering.h"
+#include "onnx/ops/convert.h"
+#include "onnx/ops/tools.h"
+
+namespace ingot::onnx {
+
+LoopLayout::LoopLayout(const Step& step)
+    : body(step.block("body")),
+      carried(step.inputs.size() - 2),
+      scanned(body.outputs.size() - 1 - carried) {
+  if (step.inputs.size() < 2 || body.inputs.size() != step.inputs.size() ||
+      body.outputs.size() < 1 + carried) {
+    fail("its inputs do not match those or the outputs of its body");
+  }
+}
+
+Item LoopLayout::empty_scan(size_t position) const {
+  const ValueInfo& declared = body.declared_outputs[1 + carried + position];
+  const ElementType type =
+      declared.type == ElementType::Undefined ? ElementType::F32 : declared.type;
+  Shape shape = {0};
+  for (const Axis& axis : declared.shape.value_or(std::vector<Axis>()))
+    shape.emplace_back(axis.extent.value_or(0));
+  return {ir::full(shape, 0, working_type(type)), type};
+}
+
+Node own_node(std::string op_type, std::vector<std::string> inputs,
+              std::vector<std::string> outputs, Attributes attributes) {
+  return {op_type, std::move(inputs),      std::move(outputs), std::move(attributes),
+          op_type, std::string(kOwnDomain)};
+}
+
+std::vector<std::string> own_names(std::string_view stem, size_t count) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < count; ++i)
+    names.push_back("ingot::" + std::string(stem) + std::to_string(i));
+  return names;
+}
+
+std::vector<ValueInfo> undeclared(const std::vector<std::string>& names) {
+  std::vector<ValueInfo> infos;
+  for (const std::string& name : names) infos.push_back({name});
+  return infos;
+}
+
+std::vector<std::string> chained(std::initializer_list<std::vector<std::string>> lists) {
+  std::vector<std::string> all;
+  for (const auto& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+namespace {
+
+Dim known_or_hosted(const Value& x) {
+  if (!x || x->size() != 1) fail("a condition or a trip count must be a single number");
+  const auto known = ir::known_dims(cast(x, DType::I64));
+  if (!known) throw NeedsHost{};
+  return known->front();
+}
+
+Outputs branch(Op& op) {
+  const bool holds = known_or_hosted(op[0]) != 0;
+  return op.lowering().lower(op.step().block(holds ? "then_branch" : "else_branch"), {});
+}
+
+/// Unrolls a short loop. Any other runs from the host, where one compiled body serves all rounds.
+Outputs loop(Op& op) {
+  constexpr int64_t kMaxRounds = 32;
+  constexpr int64_t kMaxRoundsFromShapes = 4;  // Each count is compiled anew.
+  constexpr size_t kMaxSteps = 5000;
+  const LoopLayout layout(op.step());
+  const std::optional<Dim> rounds =
+      op.has(0) ? std::optional(known_or_hosted(op[0])) : std::nullopt;
+  Lowering& lowering = op.lowering();
+  const size_t first_step = lowering.step_count();
+
+  const Item yes(ir::scalar(1, DType::Bool), ElementType::Bool);
+  Item condition = op.has(1) ? op.item(1) : yes;
+  std::vector<Item> state;
+  for (size_t i = 0; i < layout.carried; ++i) state.push_back(op.item(2 + i));
+  std::vector<std::vector<Value>> scans(layout.scanned);
+  std::vector<Item> outputs;
+  if (rounds && *rounds > (rounds->is_static() ? kMaxRounds : kMaxRoundsFromShapes))
+    throw NeedsHost{};
+  for (int64_t round = 0; (!rounds || round < *rounds) && known_or_hosted(condition.tensor) != 0;
+       ++round) {
+    if (round == kMaxRounds || lowering.step_count() - first_step > kMaxSteps) throw NeedsHost{};
+    state.insert(state.begin(), {Item(number(round), ElementType::I64), yes});
+    outputs = lowering.lower(layout.body, std::move(state));
+    condition = outputs[0];
+    state.assign(outputs.begin() + 1, outputs.end() - static_cast<ptrdiff_t>(layout.scanned));
+    for (size_t i = 0; i < layout.scanned; ++i) {
+      scans[i].push_back(outputs[1 + layout.carried + i].tensor);
+      if (!scans[i].back()) fail("a scan output is not a tensor");
+    }
+  }
+  for (size_t i = 0; i < layout.scanned; ++i) {
+    state.push_back(outputs.empty()
+                        ? layout.empty_scan(i)
+                        : Item(stack(scans[i], 0), outputs[1 + layout.carried + i].type));
+  }
+  return state;
+}
+
+// Scan is a Loop between three operators of our own.
+
+/// The step of a Scan, split into its parts.
+struct ScanLayout {
+  explicit ScanLayout(const Step& step, size_t first_input) : attributes(step.attributes) {
+    const auto* graph = get<std::shared_ptr<const Graph>>("body");
+    const auto* count = get<int64_t>("num_scan_inputs");
+    if (graph == nullptr || count == nullptr) fail("it needs a body and num_scan_inputs");
+    body = **graph;
+    const size_t inputs = body.inputs.size();
+    const auto scanned = static_cast<size_t>(*count);
+    if (step.inputs.size() != first_input + inputs || scanned < 1 || scanned > inputs ||
+        body.outputs.size() < inputs - scanned) {
+      fail("its inputs do not match those or the outputs of its body");
+    }
+    initial = own_names("initial", inputs - scanned);
+    sources = own_names("source", scanned);
+    final = own_names("final", initial.size());
+    results = own_names("result", body.outputs.size() - initial.size());
+  }
+
+  template <class T>
+  const T* get(std::string_view name) const {
+    const auto found = attributes.find(name);
+    return found == attributes.end() ? nullptr : std::get_if<T>(&found->second);
+  }
+
+  /// The axis and the direction of one scan input or output.
+  Attributes course(const std::string& side, size_t position) const {
+    const auto element = [&](const std::string& name) -> int64_t {
+      const auto* values = get<std::vector<int64_t>>("scan_" + side + name);
+      if (values != nullptr && position >= values->size())
+        fail("scan_{}{} is too short", side, name);
+      return values != nullptr ? (*values)[position] : 0;
+    };
+    return {{"axis", element("_axes")}, {"reverse", element("_directions")}};
+  }
+
+  const Attributes& attributes;
+  Graph body;
+  std::vector<std::string> initial;
+  std::vector<std::string> sources;
+  std::vector<std::string> final;
+  std::vector<std::string> results;
+};
+
+Function scan_as_loop(const Step& step) {
+  ScanLayout scan(step, 0);
+  const std::vector<std::string> controls = own_names("control", 2);
+  const std::vector<std::string> rows = own_names("rows", scan.sources.size());
+  const std::vector<std::string> stacks = own_names("stack", scan.results.size());
+  const std::vector<std::string> length = own_names("length", 1);
+  Graph& body = scan.body;
+  Graph outer{.inputs = undeclared(chained({scan.initial, scan.sources})),
+              .outputs = undeclared(chained({scan.final, scan.results}))};
+  for (size_t i = 0; i < rows.size(); ++i) {
+    outer.nodes.push_back(own_node("ScanInput", {scan.sources[i], i == 0 ? "" : length[0]},
+                                   {rows[i], i == 0 ? length[0] : ""}, scan.course("input", i)));
+    body.nodes.push_back(
+        {"Gather", {rows[i], controls[0]}, {body.inputs[scan.initial.size() + i].name}});
+  }
+  body.inputs.resize(scan.initial.size());
+  body.inputs.insert(body.inputs.begin(), {{controls[0]}, {controls[1]}});
+  body.outputs.insert(body.outputs.begin(), {controls[1]});
+  outer.nodes.push_back({"Loop",
+                         chained({length, {""}, scan.initial}),
+                         chained({scan.final, stacks}),
+                         {{"body", std::make_shared<const Graph>(body)}},
+                         "Loop"});
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    outer.nodes.push_back(
+        own_node("ScanOutput", {stacks[i]}, {scan.results[i]}, scan.course("output", i)));
+  }
+  return {.name = "Scan", .body = outer};
+}
+
+/// Opset 8 has a batch axis before all others, which is one more scan around the scan.
+Function expand_scan(const Step& step) {
+  if (step.opset >= 9) return scan_as_loop(step);
+  const ScanLayout scan(step, 1);
+  if (step.inputs[0] != kAbsent) fail("sequence_lens is not supported");
+  const std::vector<std::string> inputs = chained({scan.initial, scan.sources});
+  const std::vector<std::string> outputs = chained({scan.final, scan.results});
+  Attributes attributes = step.attributes;
+  if (attributes.contains("directions"))
+    attributes["scan_input_directions"] = attributes["directions"];
+  Graph graph{.nodes = {own_node("Scan", inputs, outputs, attributes)},
+              .inputs = undeclared(inputs),
+              .outputs = undeclared(outputs)};
+  graph.nodes[0].attributes = {{"body", std::make_shared<const Graph>(graph)},
+                               {"num_scan_inputs", int64_t{std::ssize(inputs)}}};
+  graph.inputs.insert(graph.inputs.begin(), {own_names("lengths", 1)[0]});
+  return {.name = "Scan", .body = graph};
+}
+
+Outputs scan_input(Op& op) {
+  const Value rows = move_axis(op[0], op.axis(0), 0);
+  if (op.has(1) && op.dim(1) != rows->shape[0]) fail("the scan inputs differ in length");
+  return {op.flag("reverse") ? reversed(rows, 0) : rows, number(rows->shape[0])};
+}
+
+Outputs scan_output(Op& op) {
+  const int axis = op.axis(0);
+  return move_axis(op.flag("reverse") ? reversed(op[0], 0) : op[0], 0, axis);
+}
+
+constexpr Operator kOperators[] = {
+    {"If", branch, "Resolved when compiling if shapes decide it; otherwise staged."},
+    {"Loop", loop, "Unrolled if it is short and shapes decide it; otherwise staged."},
+    {"Scan", nullptr, "As Loop. Not opset 8's `sequence_lens`.", expand_scan},
+    {"ingot.Scan", nullptr, "", scan_as_loop},
+    {"ingot.ScanInput", scan_input},
+    {"ingot.ScanOutput", scan_output},
+};
+
+}  // namespace
+
+Operators control_operators() { return kOperators; }
+
+}  // namespace ingot::onnx

@@ -1,0 +1,300 @@
+#include "onnx/stage.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/elements.h"
+#include "ir/fold.h"
+#include "onnx/lowering.h"
+#include "onnx/operators.h"
+#include "onnx/ops/convert.h"
+#include "support/hash.h"
+
+namespace ingot::onnx {
+namespace {
+
+using Kind = Slot::Kind;
+
+uint64_t bit_of(size_t position) { return uint64_t{1} << std::min<size_t>(position, 63); }
+
+uint64_t free_bits(const std::vector<Dim>& dims) {
+  uint64_t bits = 0;
+  for (size_t i = 0; i < dims.size(); ++i) bits |= dims[i].is_static() ? 0 : bit_of(i);
+  return bits;
+}
+
+std::span<const int64_t> numbers_of(const Slot& slot) {
+  if (slot.kind == Kind::Stored) return slot.tensor.shape();
+  return slot.kind == Kind::Integers ? slot.tensor.values<int64_t>() : std::span<int64_t>();
+}
+
+/// What a stage sees of the slots that it uses.
+struct Survey {
+  uint64_t signature = 0;
+  Stage::Arguments arguments;
+
+  void add(const Slot& slot) {
+    const Tensor& tensor = slot.tensor;
+    const uint64_t words[] = {static_cast<uint64_t>(slot.kind),
+                              static_cast<uint64_t>(slot.type),
+                              static_cast<uint64_t>(tensor.dtype()),
+                              tensor.shape().size(),
+                              slot.constant ? slot.constant->fingerprint : 0,
+                              slot.elements.size()};
+    signature = hash_bytes(words, sizeof words, signature);
+    if (slot.kind == Kind::Integers) {
+      for (const int64_t extent : tensor.shape()) signature = hash_mix(signature, extent);
+    }
+    if (slot.kind == Kind::Stored && tensor.size() > 0) arguments.inputs.push_back(tensor);
+    std::ranges::copy(numbers_of(slot), std::back_inserter(arguments.bindings));
+    for (const Slot& element : slot.elements) add(element);
+  }
+};
+
+class StageBuilder {
+ public:
+  StageBuilder(Stage& stage, const Program& program, const Slots& slots)
+      : stage_(stage),
+        program_(program),
+        slots_(slots),
+        lowering_(program, [this](Variable variable) { return recall(variable); }) {}
+
+  void build(const Progress& progress) {
+    const Block& block = *progress.block;
+    std::vector<bool> done = progress.done;
+    for (size_t i = 0; i < block.steps.size(); ++i) done[i] = done[i] || advance(block.steps[i]);
+    if (waiting_.empty()) return add_results(block);
+
+    std::unordered_set<Variable> needed(block.outputs.begin(), block.outputs.end());
+    for (const Step* step : waiting_) needed.insert(step->needs.begin(), step->needs.end());
+    define_variables(needed);
+    add_finished(block, needed);
+    stage_.next.emplace(block, std::move(done));
+  }
+
+ private:
+  // From slots to items.
+
+  Item recall(Variable variable) {
+    stage_.uses.push_back(variable);
+    survey_.add(slots_[variable]);
+    stage_.signature = survey_.signature;
+    return item_of(slots_[variable], program_.names[variable]);
+  }
+
+  /// Every number gets a symbol, so that the bindings are just the numbers. A fixed one is guarded.
+  std::vector<Dim> dims_of(const Slot& slot, const std::string& name) {
+    constexpr int64_t kLargestCount = int64_t{1} << 31;
+    std::vector<Dim> dims;
+    for (const int64_t value : numbers_of(slot)) {
+      const bool is_count = slot.kind == Kind::Stored || (value > 0 && value < kLargestCount);
+      const Dim symbol =
+          stage_.symbols->add(name + "[" + std::to_string(dims.size()) + "]", value,
+                              is_count ? ir::Symbols::Range::Extent : ir::Symbols::Range::Value);
+      if (is_count && slot.kind == Kind::Integers) {
+        stage_.symbols->guard(symbol - kLargestCount, ir::Symbols::Relation::Negative);
+      }
+      dims.push_back((slot.free & bit_of(dims.size())) != 0 ? symbol : symbol.specialize());
+    }
+    return dims;
+  }
+
+  Item item_of(const Slot& slot, const std::string& name) {
+    std::vector<Dim> dims = dims_of(slot, name);
+    switch (slot.kind) {
+      case Kind::Nothing:
+        return {};
+      case Kind::Constant:
+        return {slot.constant, slot.type};
+      case Kind::Integers:
+        return widened(ir::dims(std::move(dims), ir::to_shape(slot.tensor.shape())), slot.type);
+      case Kind::Stored: {
+        std::vector<Value>& inputs = stage_.graph.inputs;
+        const Value input = ir::input(static_cast<int>(inputs.size()), slot.tensor.dtype(), dims);
+        if (slot.tensor.size() > 0) inputs.push_back(input);
+        return widened(input, slot.type);
+      }
+      case Kind::Sequence:
+        break;
+    }
+    std::vector<Item> items;
+    for (const Slot& element : slot.elements) items.push_back(item_of(element, name));
+    return Item(std::move(items));
+  }
+
+  // Steps.
+
+  /// Whether the step is done once the stage has run.
+  bool advance(const Step& step) {
+    bool is_hosted = false;
+    if (std::ranges::none_of(step.needs, [&](Variable need) { return missing_.contains(need); })) {
+      try {
+        lowering_.lower(step, true);
+        std::ranges::copy(step.outputs, std::back_inserter(computed_));
+        return true;
+      } catch (NeedsContent& stop) {
+        for (const Value& x : stop.wanted) wanted_.insert(x->fingerprint);
+        memories_.emplace_back(step.memory, Item(std::move(stop.memory)));
+      } catch (const NeedsHost&) {
+        if (step.op->name != "If" && step.op->name != "Loop") {
+          fail("{}: sizes in its subgraph may not depend on data", step.title());
+        }
+        stage_.hosted.push_back(&step);
+        is_hosted = true;
+      }
+    }
+    waiting_.push_back(&step);
+    missing_.insert(step.outputs.begin(), step.outputs.end());
+    missing_.erase(kAbsent);
+    return is_hosted;
+  }
+
+  // From items to recipes. All inputs must be known by now, since outputs are counted after them.
+
+  void define_variables(const std::unordered_set<Variable>& needed) {
+    for (const Variable variable : computed_) {
+      if (variable == kAbsent || !needed.contains(variable)) continue;
+      stage_.definitions.emplace_back(variable, recipe_of(lowering_.get(variable), false));
+    }
+    // Integers that one step reads are known to all from then on.
+    for (const Variable variable : stage_.uses) {
+      const Item& item = lowering_.get(variable);
+      if (item.tensor && wanted_.contains(item.tensor->fingerprint)) {
+        stage_.definitions.emplace_back(variable, recipe_of(item, false));
+      }
+    }
+    for (const auto& [variable, memory] : memories_) {
+      stage_.definitions.emplace_back(variable, recipe_of(memory, true));
+    }
+  }
+
+  void add_finished(const Block& block, const std::unordered_set<Variable>& needed) {
+    std::unordered_set<Variable> kept(block.captures.begin(), block.captures.end());
+    for (const auto& [variable, memory] : memories_) kept.insert(variable);
+    for (const Variable variable : stage_.uses) {
+      if (!needed.contains(variable) && !kept.contains(variable))
+        stage_.finished.push_back(variable);
+    }
+  }
+
+  void add_results(const Block& block) {
+    for (const Variable output : block.outputs) lowering_.get(output);
+    for (size_t i = 0; i < block.outputs.size(); ++i) {
+      if (&block != &program_.main) {
+        stage_.results.push_back(recipe_of(lowering_.get(block.outputs[i]), false));
+        continue;
+      }
+      const Value output = lowering_.model_output(i);
+      Recipe& recipe = stage_.results.emplace_back();
+      if (output->size().is(0)) {
+        recipe.slot = {Kind::Constant, element_type(output->dtype), {}, 0, output};
+      } else {
+        recipe = {{Kind::Stored}, output->shape, {}, add_output(output)};
+      }
+    }
+    add_finished(block, {});
+  }
+
+  size_t add_output(const Value& x) {
+    stage_.graph.outputs.push_back(x);
+    return stage_.graph.inputs.size() + stage_.graph.outputs.size() - 1;
+  }
+
+  size_t source_of(const Value& x) {
+    const Value& whole = x->is<ir::prim::Reshape>() ? x->inputs[0] : x;
+    if (const auto* input = whole->as<ir::prim::Input>()) return input->position;
+    const auto [entry, is_new] = sources_.try_emplace(whole->fingerprint);
+    if (is_new) entry->second = add_output(whole);
+    return entry->second;
+  }
+
+  /// A float that is read becomes a constant, so only the step that wants it gets it that way.
+  Recipe recipe_of(const Item& item, bool may_read_floats) {
+    constexpr int64_t kMaxIntegers = 64;
+    Recipe recipe;
+    if (item.sequence) {
+      recipe.slot.kind = Kind::Sequence;
+      for (const Item& element : *item.sequence) {
+        recipe.elements.push_back(recipe_of(element, may_read_floats));
+      }
+    }
+    const Value& x = item.tensor;
+    if (!x) return recipe;
+    const ElementType type =
+        item.type == ElementType::Undefined ? element_type(x->dtype) : item.type;
+    if (x->is_constant) return {{Kind::Constant, type, {}, 0, x}};
+    if (!is_float(x->dtype) && x->size().is_static() &&
+        (x->size().hint() <= kMaxIntegers || x->is<ir::prim::Dims>())) {
+      if (auto values = ir::symbolic_dims(x)) {
+        return {{Kind::Integers, type, {}, free_bits(*values)}, x->shape, *values};
+      }
+    }
+    recipe = {{Kind::Stored, type, {}, free_bits(x->shape)}, x->shape, {}, source_of(x)};
+    recipe.is_read = wanted_.contains(x->fingerprint) && (may_read_floats || !is_float(x->dtype));
+    if (recipe.is_read && std::ranges::count(stage_.reads, recipe.source) == 0) {
+      stage_.reads.push_back(recipe.source);
+    }
+    return recipe;
+  }
+
+  Stage& stage_;
+  const Program& program_;
+  const Slots& slots_;
+  Lowering lowering_;
+  Survey survey_;
+
+  std::vector<Variable> computed_;
+  /// The steps that are stopped, hosted or behind such a one, and their outputs.
+  std::vector<const Step*> waiting_;
+  std::unordered_set<Variable> missing_;
+  std::vector<std::pair<Variable, Item>> memories_;
+  // By fingerprint.
+  std::unordered_set<uint64_t> wanted_;
+  std::unordered_map<uint64_t, size_t> sources_;
+};
+
+}  // namespace
+
+Slot Slot::of_integers(ElementType type, std::vector<int64_t> shape,
+                       std::span<const int64_t> values) {
+  return {Kind::Integers, type, ir::from_integers(DType::I64, std::move(shape), values), kAllFree};
+}
+
+Progress::Progress(const Block& of, std::vector<bool> steps_done)
+    : block(&of), done(std::move(steps_done)) {
+  done.resize(of.steps.size());
+  key = hash_mix(reinterpret_cast<uintptr_t>(block), std::hash<std::vector<bool>>()(done));
+}
+
+Slot Recipe::follow(ir::Bindings bindings, std::span<const Tensor> sources,
+                    std::span<const Tensor> copies) const {
+  Slot result = slot;
+  std::vector<int64_t> extents = ir::evaluate(shape, bindings);
+  if (is_read) {
+    const Tensor copy = copies[source].reshaped(extents);
+    if (!is_float(copy.dtype()))
+      return Slot::of_integers(slot.type, extents, ir::to_integers(copy));
+    return {Kind::Constant, slot.type, {}, 0, ir::constant(copy)};
+  }
+  if (slot.kind == Kind::Stored) result.tensor = sources[source].reshaped(extents);
+  if (slot.kind == Kind::Integers) {
+    result.tensor = ir::from_integers(DType::I64, extents, ir::evaluate(values, bindings));
+  }
+  for (const Recipe& element : elements)
+    result.elements.push_back(element.follow(bindings, sources, copies));
+  return result;
+}
+
+Stage::Stage(const Program& program, const Progress& progress, const Slots& slots) {
+  StageBuilder(*this, program, slots).build(progress);
+}
+
+std::optional<Stage::Arguments> Stage::bind(const Slots& slots) const {
+  Survey survey;
+  for (const Variable variable : uses) survey.add(slots[variable]);
+  if (survey.signature != signature || !symbols->admits(survey.arguments.bindings))
+    return std::nullopt;
+  return std::move(survey.arguments);
+}
+
+}  // namespace ingot::onnx

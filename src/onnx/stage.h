@@ -1,0 +1,93 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "onnx/program.h"
+
+/// Lowering in stages, for models in which sizes or branches depend on the content of tensors.
+///
+/// A stage holds every step of a block that can be lowered with what is known. It ends in the
+/// tensors that later steps need, and in the small ones that the stopped steps want to read. The
+/// next stage starts from those, with a symbol for each size or integer that may change. Stages
+/// know nothing of one another, so each serves every call that its own guards admit.
+namespace ingot::onnx {
+
+/// What a variable holds between stages.
+struct Slot {
+  enum class Kind : uint8_t { Nothing, Stored, Integers, Constant, Sequence };
+
+  Kind kind = Kind::Nothing;
+  ElementType type = ElementType::Undefined;
+  /// On the device if Stored. For Integers, I64 on the host.
+  Tensor tensor;
+  /// Which extents, or which of the Integers, may change. The last bit stands for all the rest.
+  uint64_t free = 0;
+  ir::Value constant;
+  std::vector<Slot> elements;
+
+  static constexpr uint64_t kAllFree = ~uint64_t{0};
+  /// Integers that may all change.
+  static Slot of_integers(ElementType type, std::vector<int64_t> shape,
+                          std::span<const int64_t> values);
+};
+
+/// By variable.
+using Slots = std::vector<Slot>;
+
+/// Which steps of a block are done.
+struct Progress {
+  explicit Progress(const Block& of, std::vector<bool> steps_done = {});
+
+  const Block* block;
+  std::vector<bool> done;
+  uint64_t key;
+};
+
+/// How a slot follows from one run of a stage.
+struct Recipe {
+  /// All of it but what changes from run to run.
+  Slot slot;
+  ir::Shape shape;
+  std::vector<ir::Dim> values;
+  /// Among the graph's inputs, followed by its outputs.
+  size_t source = 0;
+  /// The host needs the content.
+  bool is_read = false;
+  std::vector<Recipe> elements;
+
+  /// `copies` has, at the place of each source that is read, its copy on the host.
+  Slot follow(ir::Bindings bindings, std::span<const Tensor> sources,
+              std::span<const Tensor> copies) const;
+};
+
+struct Stage {
+  /// Lowers what can be of the steps that are not done. Throws ModelError.
+  Stage(const Program& program, const Progress& progress, const Slots& slots);
+
+  struct Arguments {
+    std::vector<int64_t> bindings;
+    std::vector<Tensor> inputs;
+  };
+  /// Nothing if the stage does not serve these slots.
+  std::optional<Arguments> bind(const Slots& slots) const;
+
+  std::shared_ptr<ir::Symbols> symbols = std::make_shared<ir::Symbols>();
+  /// May have no outputs.
+  ir::Graph graph;
+  /// The sources that the host reads after the graph has run.
+  std::vector<size_t> reads;
+  std::vector<std::pair<Variable, Recipe>> definitions;
+  /// The Ifs and Loops to run from the host after that.
+  std::vector<const Step*> hosted;
+  /// The variables that nothing needs any more.
+  std::vector<Variable> finished;
+  /// Absent for the last stage of a block.
+  std::optional<Progress> next;
+  /// Of the last stage: the block's outputs. The model's own are the graph's, or else empty.
+  std::vector<Recipe> results;
+
+  /// What the stage takes from slots, in order, and a hash of those slots' structure.
+  std::vector<Variable> uses;
+  uint64_t signature = 0;
+};
+
+}  // namespace ingot::onnx
