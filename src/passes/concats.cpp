@@ -9,13 +9,28 @@ using namespace ir;
 
 namespace {
 
-std::optional<Band> band_along(const Value& x, int axis) {
-  std::optional<Band> band = band_of(*x);
-  return band && band->axis == axis ? band : std::nullopt;
+/// A range of `whole` along one axis.
+struct Cut {
+  Value whole;
+  Dim start;
+  Dim count;
+
+  explicit operator bool() const { return whole != nullptr; }
+  bool is_of_same(const Cut& other) const { return whole->fingerprint == other.whole->fingerprint; }
+};
+
+/// What a Slice does to other axes becomes part of the whole.
+Cut cut_along(const Value& x, int axis) {
+  const auto* bounds = x->as<prim::Slice>();
+  if (!bounds || bounds->steps[axis] != 1) return {};
+  const Value& source = x->inputs[0];
+  return {slice(source, with_extent(bounds->starts, axis, 0), bounds->steps,
+                with_extent(x->shape, axis, source->shape[axis])),
+          bounds->starts[axis], x->shape[axis]};
 }
 
-bool is_suffix(const Band& band, const Value& whole) {
-  return same(band.start + band.count, whole->shape[band.axis]);
+bool is_suffix(const Cut& cut, int axis) {
+  return same(cut.start + cut.count, cut.whole->shape[axis]);
 }
 
 }  // namespace
@@ -25,11 +40,11 @@ Value join_adjacent_slices(const Value& node, const Rewriter& /*context*/) {
   const int axis = node->as<prim::Concat>()->axis;
   std::vector<Value> parts;
   for (const Value& part : node->inputs) {
-    const auto previous = parts.empty() ? std::nullopt : band_along(parts.back(), axis);
-    const auto next = band_along(part, axis);
-    if (previous && next && parts.back()->inputs[0] == part->inputs[0] &&
-        same(previous->start + previous->count, next->start)) {
-      parts.back() = slice(part->inputs[0], axis, previous->start, previous->count + next->count);
+    const Cut previous = parts.empty() ? Cut() : cut_along(parts.back(), axis);
+    const Cut next = cut_along(part, axis);
+    if (previous && next && previous.is_of_same(next) &&
+        same(previous.start + previous.count, next.start)) {
+      parts.back() = slice(next.whole, axis, previous.start, previous.count + next.count);
     } else {
       parts.push_back(part);
     }
@@ -40,18 +55,20 @@ Value join_adjacent_slices(const Value& node, const Rewriter& /*context*/) {
 Value rotate_by_views(const Value& node, const Rewriter& /*context*/) {
   if (!node->is<prim::Concat>() || node->inputs.size() != 2) return nullptr;
   const int axis = node->as<prim::Concat>()->axis;
-  const auto tail = band_along(node->inputs[0], axis);
-  const auto head = band_along(node->inputs[1], axis);
-  if (!tail || !head || axis == node->rank() - 1) return nullptr;
-  const Value& x = node->inputs[0]->inputs[0];
-  if (node->inputs[1]->inputs[0] != x || !is_suffix(*tail, x) || !head->start.is(0)) return nullptr;
+  const Cut tail = cut_along(node->inputs[0], axis);
+  const Cut head = cut_along(node->inputs[1], axis);
+  if (!tail || !head || axis == node->rank() - 1 || !tail.is_of_same(head) ||
+      !is_suffix(tail, axis) || !head.start.is(0)) {
+    return nullptr;
+  }
+  const Value& x = tail.whole;
 
   // The end of x and then its start lie in the middle of x repeated twice.
   Shape single = x->shape;
   single.insert(single.begin() + axis, 1);
   const Value twice = reshape(broadcast(reshape(x, single), with_extent(single, axis, 2)),
                               with_extent(x->shape, axis, x->shape[axis] * 2));
-  return slice(twice, axis, tail->start, node->shape[axis]);
+  return slice(twice, axis, tail.start, node->shape[axis]);
 }
 
 Value concat_whole_producer(const Value& node, const Rewriter& context) {
@@ -61,16 +78,15 @@ Value concat_whole_producer(const Value& node, const Rewriter& context) {
   for (const bool is_first : {true, false}) {
     std::vector<Value> parts = node->inputs;
     Value& part = is_first ? parts.front() : parts.back();
-    const auto band = band_along(part, last);
-    if (!band) continue;
-    const Value whole = part->inputs[0];
-    if (!whole->is<prim::Map, prim::MatMul, prim::Conv>() || !context.is_noisy(whole) ||
-        !(is_first ? is_suffix(*band, whole) : band->start.is(0)) ||
-        2 * band->count.hint() < whole->shape[last].hint() || context.has_one_user(whole)) {
+    const Cut cut = cut_along(part, last);
+    if (!cut || !cut.whole->is<prim::Map, prim::MatMul, prim::Conv>() ||
+        !context.is_noisy(cut.whole) || context.has_one_user(cut.whole) ||
+        !(is_first ? is_suffix(cut, last) : cut.start.is(0)) ||
+        2 * cut.count.hint() < cut.whole->shape[last].hint()) {
       continue;
     }
-    part = whole;
-    return slice(concat(parts, last), last, band->start, node->shape[last]);
+    part = cut.whole;
+    return slice(concat(parts, last), last, cut.start, node->shape[last]);
   }
   return nullptr;
 }

@@ -44,31 +44,6 @@ inline bool keeps_rows(const ir::Value& node) {
   return same(node->shape.back(), node->inputs[0]->shape.back());
 }
 
-/// A range on one axis, and all of the others.
-struct Band {
-  int axis = 0;
-  ir::Dim start;
-  ir::Dim count;
-
-  bool equals(const Band& other) const {
-    return axis == other.axis && same(start, other.start) && same(count, other.count);
-  }
-};
-
-/// What a Slice keeps, if that is a band.
-inline std::optional<Band> band_of(const ir::Node& node) {
-  const auto* slice = node.as<ir::prim::Slice>();
-  if (!slice) return std::nullopt;
-  std::optional<Band> band;
-  for (int axis = 0; axis < node.rank(); ++axis) {
-    if (slice->steps[axis] != 1) return std::nullopt;
-    if (same(node.shape[axis], node.inputs[0]->shape[axis])) continue;
-    if (band) return std::nullopt;
-    band = {axis, slice->starts[axis], node.shape[axis]};
-  }
-  return band;
-}
-
 /// The operands of a commutative operation of which just one is fixed.
 struct WithConstant {
   ir::Value x;

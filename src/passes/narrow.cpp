@@ -11,6 +11,31 @@ namespace {
 
 using namespace ir;
 
+/// A range on one axis, and all of the others.
+struct Band {
+  int axis = 0;
+  Dim start;
+  Dim count;
+
+  bool equals(const Band& other) const {
+    return axis == other.axis && same(start, other.start) && same(count, other.count);
+  }
+};
+
+/// What a Slice keeps, if that is a band.
+std::optional<Band> band_of(const Node& node) {
+  const auto* slice = node.as<prim::Slice>();
+  if (!slice) return std::nullopt;
+  std::optional<Band> band;
+  for (int axis = 0; axis < node.rank(); ++axis) {
+    if (slice->steps[axis] != 1) return std::nullopt;
+    if (same(node.shape[axis], node.inputs[0]->shape[axis])) continue;
+    if (band) return std::nullopt;
+    band = {axis, slice->starts[axis], node.shape[axis]};
+  }
+  return band;
+}
+
 constexpr int kWhole = -1;
 constexpr int kBlocked = -2;
 

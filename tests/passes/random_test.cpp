@@ -27,10 +27,13 @@ testing::AssertionResult matches(const test::RandomGraph& random, const Runner& 
   return testing::AssertionSuccess();
 }
 
-void check_random_graphs(const Compiler& compile) {
+int graph_count() {
   const char* setting = std::getenv("INGOT_TEST_GRAPHS");
-  const int count = setting ? std::stoi(setting) : 400;
-  for (int seed = 0; seed < count; ++seed) {
+  return setting ? std::stoi(setting) : 400;
+}
+
+void check_random_graphs(const Compiler& compile) {
+  for (int seed = 0; seed < graph_count(); ++seed) {
     const test::RandomGraph random =
         test::random_graph(seed, {.steps = 2 + seed % 17, .dynamic = seed % 3 == 0});
     const plan::Target target = seed % 2 == 0 ? plan::Target() : test::demanding_target();
@@ -63,6 +66,15 @@ TEST(RandomGraphs, OptimizeThenFuseKeepsResults) {
   check_random_graphs([](const ir::Graph& graph, const plan::Target& target) {
     return fused(optimize(graph, target), target);
   });
+}
+
+TEST(RandomGraphs, NarrowStorageMakesValidSchedules) {
+  const plan::Target target = test::demanding_target(DType::F16);
+  for (int seed = 0; seed < graph_count(); ++seed) {
+    const test::RandomGraph random = test::random_graph(seed);
+    const Runner run = fused(optimize(random.graph, target), target);
+    ASSERT_NO_THROW(run(test::random_inputs(random.graph), {})) << "seed " << seed;
+  }
 }
 
 }  // namespace

@@ -127,7 +127,10 @@ class Runner {
     std::vector<Tensor> operands;
     const auto* attention = group.as<plan::Attention>();
     for (const plan::Operand* operand : plan::operands_of(group)) {
-      if (attention && operand == &attention->result) continue;
+      const bool is_bias = operands.size() == 3;
+      check(operand->constant || schedule_.buffers[operand->access.buffer].dtype ==
+                                     (is_bias ? DType::F32 : group.operand_type),
+            "has an operand of the wrong type");
       const Extents shape = ir::evaluate(operand->shape, bindings_);
       const Tensor x = operand->constant
                            ? convert(convert(evaluate(operand->constant), group.operand_type), wide)
