@@ -106,6 +106,9 @@ class Engine {
   Tensor allocate(DType dtype, Shape shape) const;
   /// Uninitialised host memory that the device reaches without staging.
   Tensor allocate_host(DType dtype, Shape shape) const;
+  /// A copy on the engine's device, or on the host, of a tensor in either place.
+  Tensor to_device(const Tensor& tensor) const;
+  Tensor to_host(const Tensor& tensor) const;
 
   /// Replaces the file in one step, or leaves it as it was.
   void save(const std::filesystem::path& file) const;

@@ -50,8 +50,8 @@ struct LoadOptions {
   int threads = 0;
   /// Synchronise after each kernel, and name one that fails.
   bool debug_sync = false;
-  /// If false, the GPU code in an engine's file is ignored and compiled anew.
-  bool trust_kernels = true;
+  /// Ignore the GPU code in an engine's file, and compile it anew.
+  bool recompile = false;
 };
 
 /// The options of `ingot build`, which docs/cli.md explains.

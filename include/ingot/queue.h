@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ingot/engine.h>
+
+#include <chrono>
+#include <functional>
+#include <future>
+
+namespace ingot {
+
+struct QueueOptions {
+  /// Contexts for each engine. One's copies overlap another's kernels.
+  int contexts = 3;
+  /// Requests that may wait. With that many, `submit` blocks.
+  int capacity = 64;
+  /// Requests are joined along their first axis up to this extent, which is right only if the
+  /// model treats rows independently. Zero takes the engine's `--max-batch-size`, or else 1.
+  int64_t max_batch_size = 0;
+  /// How long a request may wait for others to join it.
+  std::chrono::microseconds max_delay{1000};
+};
+
+/// Runs requests on several contexts of one or more engines of the same model, which may be on
+/// different devices. Safe from many threads.
+class Queue {
+ public:
+  /// Is called on one of the queue's threads, with the outputs or an error. Must not throw.
+  using Callback = std::function<void(std::vector<Tensor> outputs, std::exception_ptr error)>;
+
+  explicit Queue(const std::vector<Engine>& engines, const QueueOptions& options = {});
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
+
+  /// Takes host tensors, whose content must stay as it is until the result is there. Throws
+  /// InputError at once for a wrong type or shape.
+  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs);
+  void submit(std::vector<Tensor> inputs, Callback done);
+
+  /// Finishes what was submitted, and takes no more.
+  void close();
+
+ private:
+  class Shared;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,128 @@
+#include "runtime/engine_state.h"
+
+#include <ingot/error.h>
+
+#include "runtime/devices.h"
+#include "runtime/overflow.h"
+#include "runtime/session.h"
+#include "runtime/tensors.h"
+#include "support/log.h"
+
+namespace ingot::runtime {
+namespace {
+
+/// Each takes a compilation, so data that keeps growing ends in FP32 throughout.
+constexpr int kMostPartialWidenings = 3;
+
+Precision precision_on(const Placement& placement, const Settings& settings) {
+  const bool is_lacking = settings.precision == Precision::Tf32 ? placement.device == Device()
+                                                                : !placement.has_narrow_types();
+  return is_lacking || settings.widening.everything ? Precision::Fp32 : settings.precision;
+}
+
+}  // namespace
+
+EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Settings settings,
+                         Placement placement, Blobs kernels)
+    : importer_(std::move(importer)),
+      settings_(std::move(settings)),
+      placement_(std::move(placement)),
+      inputs_(describe_inputs(importer_->model())),
+      kernels_(std::make_shared<KernelCache>(std::move(kernels), placement_.reads_cache_folder)),
+      backend_(make_backend(placement_.device, {.threads = placement_.threads,
+                                                .optimization_level = settings_.optimization_level,
+                                                .tf32 = settings_.precision == Precision::Tf32 &&
+                                                        !settings_.widening.everything,
+                                                .target = placement_.target,
+                                                .debug_sync = placement_.debug_sync,
+                                                .cache = kernels_})),
+      precision_(precision_on(placement_, settings_)) {
+  if (settings_.outputs.size() != importer_->model().graph.outputs.size()) {
+    throw ModelError("its settings do not match its graph");
+  }
+  install(settings_.widening);
+}
+
+EngineState::~EngineState() = default;
+
+void EngineState::prepare() {
+  const auto current = program();
+  for (const bool tuned : {true, false}) {
+    for (const InputShapes& shapes : tuned ? settings_.tuned_shapes : settings_.prepared_shapes) {
+      check_count(inputs_, shapes.size(), "input");
+      for (size_t i = 0; i < shapes.size(); ++i) check_shape(inputs_[i], shapes[i]);
+      current->prepare(shapes, tuned);
+    }
+  }
+}
+
+std::shared_ptr<Program> EngineState::program() const {
+  const std::scoped_lock lock(mutex_);
+  return program_;
+}
+
+void EngineState::install(Widening widening) {
+  if (!placement_.has_narrow_types()) widening.everything = true;
+  auto program = std::make_shared<Program>(
+      importer_, backend_, FloatTypes(settings_.precision, settings_.pins, std::move(widening)),
+      Program::Options{settings_.workspace_size, settings_.disabled_ops,
+                       settings_.min_subgraph_size, placement_.threads});
+  const std::scoped_lock lock(mutex_);
+  program_.swap(program);
+  current_ = program_.get();
+}
+
+void EngineState::widen(const Program& failed, std::optional<std::span<const Tensor>> inputs) {
+  const std::scoped_lock lock(widening_mutex_);
+  if (!is_current(&failed)) return;
+  Widening widening = failed.types().widening();
+  const size_t before = widening.layers.size();
+  if (inputs && ++widenings_ <= kMostPartialWidenings) {
+    widening.layers.merge(layers_beyond_fp16(importer_->model(), *inputs, placement_.threads));
+  }
+  widening.everything = widening.layers.size() == before;
+  log::warning(
+      "a value did not fit FP16, so {} of '{}' run in FP32 from now on",
+      widening.everything ? "all layers" : fmt::format("{} layers", widening.layers.size()),
+      settings_.name);
+  install(std::move(widening));
+}
+
+std::shared_ptr<Session> EngineState::borrow_session(bool on_default_stream) {
+  auto& idle = idle_sessions_[on_default_stream];
+  std::unique_ptr<Session> session;
+  if (const std::scoped_lock lock(mutex_); !idle.empty()) {
+    session = std::move(idle.back());
+    idle.pop_back();
+  }
+  if (!session) {
+    session = std::make_unique<Session>(
+        *this,
+        backend_->make_stream(on_default_stream ? std::optional<uintptr_t>(0) : std::nullopt));
+  }
+  return {session.release(), [this, &idle](Session* returned) {
+            const std::scoped_lock lock(mutex_);
+            idle.emplace_back(returned);
+          }};
+}
+
+EngineFile EngineState::file() const {
+  EngineFile file{settings_, importer_->model(), kernels_->kept()};
+  if (placement_.has_narrow_types()) file.settings.widening = program()->types().widening();
+  return file;
+}
+
+Engine scratch_engine(std::shared_ptr<const onnx::Importer> importer, Settings settings,
+                      Placement placement) {
+  settings.optimization_level = 0;
+  settings.workspace_size = 0;
+  return Engine(std::make_shared<EngineState>(std::move(importer), std::move(settings),
+                                              std::move(placement)));
+}
+
+Engine reference_engine(std::shared_ptr<const onnx::Importer> importer,
+                        std::vector<TensorInfo> outputs, Placement placement) {
+  return scratch_engine(std::move(importer), {.outputs = std::move(outputs)}, std::move(placement));
+}
+
+}  // namespace ingot::runtime

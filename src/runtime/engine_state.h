@@ -1,0 +1,84 @@
+#pragma once
+
+#include "runtime/devices.h"
+#include "runtime/engine_file.h"
+#include "runtime/program.h"
+
+namespace ingot::runtime {
+
+/// Where and how an engine runs in this process.
+struct Placement {
+  Device device;
+  int threads = 0;
+  bool debug_sync = false;
+  /// Such as "sm_90": compile for that GPU, and run nothing.
+  std::string target;
+  bool reads_cache_folder = true;
+  /// Makes the CPU round as a GPU would, which is slower than its FP32.
+  bool simulates_rounding = is_switched_on("INGOT_SIMULATE_ROUNDING");
+
+  bool has_narrow_types() const { return device != Device() || simulates_rounding; }
+};
+
+/// What the copies of an Engine share.
+class EngineState {
+ public:
+  EngineState(std::shared_ptr<const onnx::Importer> importer, Settings settings,
+              Placement placement, Blobs kernels = {});
+  ~EngineState();
+
+  const Settings& settings() const { return settings_; }
+  const Placement& placement() const { return placement_; }
+  const std::shared_ptr<const onnx::Importer>& importer() const { return importer_; }
+  const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const { return settings_.outputs; }
+  plan::Backend& backend() const { return *backend_; }
+  /// The settings' precision, or a wider one where the device lacks it.
+  Precision precision() const { return precision_; }
+
+  /// Makes the plans that the settings list.
+  void prepare();
+  /// For the builder, before the engine is shared.
+  void set_accuracy(Accuracy accuracy) { settings_.accuracy = std::move(accuracy); }
+
+  std::shared_ptr<Program> program() const;
+  /// Quicker than comparing with `program()`.
+  bool is_current(const Program* program) const { return program == current_; }
+  /// Replaces a program that overflowed by a wider one, unless another thread has done so. The
+  /// host inputs at fault, where they are known, let it widen only the layers that need it.
+  void widen(const Program& failed, std::optional<std::span<const Tensor>> inputs);
+
+  /// Lends a session from the pool. One for tensors in device memory runs on the default stream,
+  /// and thus after whatever made them.
+  std::shared_ptr<Session> borrow_session(bool on_default_stream = false);
+
+  EngineFile file() const;
+
+ private:
+  void install(Widening widening);
+
+  std::shared_ptr<const onnx::Importer> importer_;
+  Settings settings_;
+  Placement placement_;
+  std::vector<TensorInfo> inputs_;
+  std::shared_ptr<KernelCache> kernels_;
+  std::shared_ptr<plan::Backend> backend_;
+  Precision precision_;
+
+  std::mutex widening_mutex_;
+  int widenings_ = 0;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<Program> program_;
+  std::atomic<const Program*> current_ = nullptr;
+  std::array<std::vector<std::unique_ptr<Session>>, 2> idle_sessions_;
+};
+
+/// An engine that serves only to compute: it is not tuned, and has no plan prepared.
+Engine scratch_engine(std::shared_ptr<const onnx::Importer> importer, Settings settings,
+                      Placement placement);
+/// A scratch engine in FP32, whose outputs are the model's own.
+Engine reference_engine(std::shared_ptr<const onnx::Importer> importer,
+                        std::vector<TensorInfo> outputs, Placement placement);
+
+}  // namespace ingot::runtime

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/program.h"
+
+namespace ingot::runtime {
+
+/// Runs a model with disabled ops as a chain of smaller models: one on the CPU for each such node,
+/// and one on the engine's device for each run of the others. Safe from many threads.
+class Partition {
+ public:
+  Partition(const onnx::Model& model, std::shared_ptr<plan::Backend> backend, FloatTypes types,
+            const Program::Options& options);
+
+  /// As `StagedRunner::run`, but an output may also be on the host.
+  StagedRunner::Result run(plan::Stream& stream, std::span<const Tensor> inputs);
+
+ private:
+  struct Segment {
+    bool is_disabled = false;
+    /// Its inputs have no types or shapes: the tensors that arrive supply those.
+    onnx::Model model;
+    std::vector<std::string> last_uses;
+    std::map<InputShapes, std::shared_ptr<Program>> programs;
+  };
+
+  std::shared_ptr<Program> program_for(Segment& segment, std::span<const Tensor> inputs);
+  Tensor move_to(Device device, const Tensor& tensor, plan::Stream& stream) const;
+
+  std::shared_ptr<plan::Backend> backend_;
+  std::shared_ptr<plan::Backend> host_;
+  FloatTypes types_;
+  uint64_t workspace_size_;
+  std::vector<onnx::ValueInfo> inputs_;
+  std::vector<onnx::ValueInfo> outputs_;
+  std::vector<Segment> segments_;
+  std::mutex mutex_;
+};
+
+}  // namespace ingot::runtime

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <mutex>
+
+#include "runtime/selectors.h"
+#include "runtime/stages.h"
+
+namespace ingot::runtime {
+
+class Partition;
+
+std::vector<TensorInfo> describe_inputs(const onnx::Model& model);
+TensorInfo describe(const onnx::ValueInfo& declared);
+
+/// A model lowered for some input shapes, with a symbol for each free axis.
+struct Lowering {
+  std::shared_ptr<ir::Symbols> symbols;
+  /// For each axis of each input: its symbol, or -1 if it is fixed.
+  std::vector<std::vector<int>> symbol_of_axis;
+  ir::Graph graph;
+};
+
+/// Gives nothing if the model must run in stages.
+std::optional<Lowering> lower(const onnx::Importer& importer, std::span<const TensorInfo> inputs,
+                              std::span<const Shape> shapes);
+
+/// What one set of input shapes runs.
+struct Call {
+  InputShapes input_shapes;
+  /// If set, the rest is empty, and `Program::run_staged` does the work.
+  bool is_staged = false;
+  std::vector<DType> output_types;
+  std::vector<Shape> output_shapes;
+  std::vector<int64_t> bindings;
+  /// Computes the outputs that have elements. Null if there are none.
+  std::shared_ptr<const plan::Executable> executable;
+};
+
+/// A model on one back end with one choice of float types, and its plans. Safe from many threads.
+class Program {
+ public:
+  struct Options {
+    /// The most bytes of arena that a plan may need, or zero.
+    uint64_t workspace_size = 0;
+    /// Nodes to run unfused, in FP32, on the CPU.
+    std::vector<Selector> disabled_ops;
+    int min_subgraph_size = 0;
+    int threads = 0;
+  };
+
+  Program(std::shared_ptr<const onnx::Importer> importer, std::shared_ptr<plan::Backend> backend,
+          FloatTypes types, Options options);
+  ~Program();
+
+  const FloatTypes& types() const { return types_; }
+
+  /// Compiles a plan only if none serves these shapes, which suit the declared ones.
+  Call bind(std::span<const Shape> shapes);
+  /// Sees that a plan for these shapes exists and stays. If `tuned`, it is made for just them.
+  void prepare(std::span<const Shape> shapes, bool tuned);
+
+  StagedRunner::Result run_staged(plan::Stream& stream, std::span<const Tensor> inputs) const;
+
+ private:
+  struct Plan {
+    std::shared_ptr<ir::Symbols> symbols;
+    std::vector<std::vector<int>> symbol_of_axis;
+    std::vector<DType> output_types;
+    std::vector<ir::Shape> output_shapes;
+    std::shared_ptr<const plan::Executable> executable;
+    bool stays = false;
+
+    std::optional<std::vector<int64_t>> bindings_for(std::span<const Shape> shapes) const;
+    Call call(std::span<const Shape> shapes, std::vector<int64_t> bindings) const;
+  };
+
+  std::optional<Call> find(std::span<const Shape> shapes);
+  Call add_plan(std::span<const Shape> shapes, bool stays);
+  std::shared_ptr<const plan::Executable> compile(const ir::Graph& graph, ir::Bindings hints) const;
+
+  std::shared_ptr<const onnx::Importer> importer_;
+  std::vector<TensorInfo> inputs_;
+  std::shared_ptr<plan::Backend> backend_;
+  FloatTypes types_;
+  Options options_;
+  StagedRunner stages_;
+  std::unique_ptr<Partition> partition_;
+  std::atomic<bool> is_staged_ = false;
+
+  /// Separate, so that known shapes keep running while a new one compiles.
+  std::mutex compiling_;
+  std::mutex plans_mutex_;
+  std::list<Plan> plans_;  // The most recently used first.
+};
+
+}  // namespace ingot::runtime

@@ -1,0 +1,270 @@
+#include "runtime/session.h"
+
+#include <fmt/format.h>
+#include <ingot/error.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/tensors.h"
+
+namespace ingot::runtime {
+namespace {
+
+// A caller who never waits must not make the context hold memory without end.
+constexpr size_t kMostHeldTensors = 256;
+constexpr size_t kMostHeldBytes = size_t{4} << 30;
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.data()); };
+  return a.device() == b.device() &&
+         std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
+}
+
+[[noreturn]] void fail_on_index(const EngineState& engine) {
+  throw InputError(
+      fmt::format("an index is out of range; check the values in {}", list_names(engine.inputs())));
+}
+
+}  // namespace
+
+Session::Session(EngineState& engine, std::unique_ptr<plan::Stream> stream,
+                 std::shared_ptr<void> owner)
+    : owner_(std::move(owner)),
+      engine_(engine),
+      device_(engine.backend().device()),
+      input_slots_(engine.inputs().size()),
+      output_slots_(engine.outputs().size()),
+      stream_(std::move(stream)) {}
+
+void Session::check_memory(const TensorInfo& info, const Tensor& tensor, std::string_view role,
+                           bool may_be_on_host) const {
+  check_type(info, tensor.dtype(), role);
+  const auto fail = [&](std::string_view fault) {
+    throw InputError(fmt::format("the {} '{}' {}", role, info.name, fault));
+  };
+  if (tensor.size() == 0) return;
+  if (tensor.device() != device_ && !(may_be_on_host && tensor.device() == Device())) {
+    fail(fmt::format("is on {}, but the engine runs on {}{}", name_of(tensor.device()),
+                     name_of(device_),
+                     tensor.device() == Device() ? "; `run` takes host memory" : ""));
+  }
+  if (!tensor.data()) fail("has no memory");
+  if (reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) {
+    fail("is not aligned to the size of its elements");
+  }
+}
+
+void Session::check_outputs(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                            std::span<const Shape> shapes, bool may_be_on_host) const {
+  const std::vector<TensorInfo>& infos = engine_.outputs();
+  check_count(infos, outputs.size(), "output");
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].shape() != shapes[i]) {
+      throw InputError(fmt::format("the output '{}' has the shape {}, but these inputs give {}",
+                                   infos[i].name, text(outputs[i].shape()), text(shapes[i])));
+    }
+    check_memory(infos[i], outputs[i], "output", may_be_on_host);
+    const auto overlaps = [&](const Tensor& other) { return overlap(outputs[i], other); };
+    if (std::ranges::any_of(inputs, overlaps) || std::ranges::any_of(outputs.first(i), overlaps)) {
+      throw InputError(
+          fmt::format("the output '{}' shares memory with another tensor", infos[i].name));
+    }
+  }
+}
+
+void Session::bind(std::span<const Tensor> inputs) {
+  if (program_ && engine_.is_current(program_.get()) &&
+      std::ranges::equal(inputs, call_.input_shapes, {}, &Tensor::shape)) {
+    return;
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) check_shape(engine_.inputs()[i], inputs[i].shape());
+  auto program = engine_.program();
+  call_ = program->bind(shapes_of(inputs));
+  program_ = std::move(program);
+}
+
+void* Session::reserve(Slot& slot, size_t bytes) {
+  if (bytes > slot.bytes) {
+    slot = {};
+    slot = {engine_.backend().allocate(bytes), bytes};
+  }
+  return slot.memory.get();
+}
+
+void Session::upload(std::span<const Tensor> inputs) {
+  input_addresses_.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    void* address = inputs[i].data();
+    if (const size_t bytes = inputs[i].bytes(); inputs[i].device() != device_ && bytes > 0) {
+      address = reserve(input_slots_[i], bytes);
+      stream_->upload(address, inputs[i].data(), bytes);
+    }
+    input_addresses_.push_back(address);
+  }
+}
+
+void Session::launch() {
+  if (!call_.executable) return;
+  stream_->launch(call_.executable, {call_.bindings, input_addresses_, output_addresses_});
+}
+
+plan::Faults Session::attempt(std::span<const Tensor> inputs, const Destination& destination) {
+  const std::span<const Tensor> outputs = destination(call_.output_shapes);
+  output_addresses_.clear();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].size() == 0) continue;
+    output_addresses_.push_back(outputs[i].device() == device_
+                                    ? outputs[i].data()
+                                    : reserve(output_slots_[i], outputs[i].bytes()));
+  }
+  upload(inputs);
+  launch();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].size() == 0 || outputs[i].device() == device_) continue;
+    stream_->download(outputs[i].data(), output_slots_[i].memory.get(), outputs[i].bytes());
+  }
+  return stream_->wait();
+}
+
+plan::Faults Session::attempt_stages(std::span<const Tensor> inputs,
+                                     const Destination& destination) {
+  upload(inputs);
+  std::vector<Tensor> resident;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    resident.emplace_back(inputs[i].dtype(), inputs[i].shape(), input_addresses_[i], device_);
+  }
+  const StagedRunner::Result result = program_->run_staged(*stream_, resident);
+  if (result.outputs.empty()) return result.faults;
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    const TensorInfo& declared = engine_.outputs()[i];
+    if (result.outputs[i].dtype() == declared.dtype) continue;
+    throw ModelError(fmt::format("the output '{}' is declared as {}, but is {}", declared.name,
+                                 name_of(declared.dtype), name_of(result.outputs[i].dtype())));
+  }
+  const std::span<const Tensor> outputs = destination(shapes_of(result.outputs));
+  for (size_t i = 0; i < outputs.size(); ++i) copy(*stream_, outputs[i], result.outputs[i]);
+  return {};
+}
+
+void Session::run_until_right(std::span<const Tensor> inputs, const Destination& destination) {
+  check_count(engine_.inputs(), inputs.size(), "input");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check_memory(engine_.inputs()[i], inputs[i], "input", /*may_be_on_host=*/true);
+  }
+  settle();
+  while (true) {
+    plan::Faults faults;
+    try {
+      bind(inputs);
+      faults = call_.is_staged ? attempt_stages(inputs, destination) : attempt(inputs, destination);
+    } catch (const OutOfMemory& error) {
+      stream_->wait();
+      throw OutOfMemory(
+          fmt::format("cannot compute {}: {}", list_names(engine_.outputs()), error.what()));
+    } catch (...) {
+      stream_->wait();  // The caller's memory may go once this returns.
+      throw;
+    }
+    // With no narrow layer left, an overflow is the model's own cast, and its result is right.
+    if (!faults.overflow || !program_->types().may_use(DType::F16)) {
+      if (faults.bad_index) fail_on_index(engine_);
+      if (faults.overflow && call_.is_staged) throw Overflow("the model's own FP16 overflowed");
+      return;
+    }
+    std::vector<Tensor> on_host;
+    for (const Tensor& input : inputs) on_host.push_back(to_host(input));
+    engine_.widen(*program_, on_host);
+  }
+}
+
+std::vector<Tensor> Session::run(std::span<const Tensor> inputs) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Tensor> outputs;
+  run_until_right(inputs, [&](std::span<const Shape> shapes) {
+    outputs.clear();
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      checked_bytes(engine_.outputs()[i].dtype, shapes[i]);
+      outputs.emplace_back(engine_.outputs()[i].dtype, shapes[i]);
+    }
+    return std::span<const Tensor>(outputs);
+  });
+  return outputs;
+}
+
+void Session::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  const std::scoped_lock lock(mutex_);
+  run_until_right(inputs, [&](std::span<const Shape> shapes) {
+    check_outputs(inputs, outputs, shapes, /*may_be_on_host=*/true);
+    return outputs;
+  });
+}
+
+void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  const std::scoped_lock lock(mutex_);
+  check_count(engine_.inputs(), inputs.size(), "input");
+  input_addresses_.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check_memory(engine_.inputs()[i], inputs[i], "input", /*may_be_on_host=*/false);
+    input_addresses_.push_back(inputs[i].data());
+  }
+  bind(inputs);
+  if (call_.is_staged) return run(inputs, outputs);
+
+  check_outputs(inputs, outputs, call_.output_shapes, /*may_be_on_host=*/false);
+  output_addresses_.clear();
+  for (const Tensor& output : outputs) {
+    if (output.size() > 0) output_addresses_.push_back(output.data());
+  }
+  if (held_.size() > kMostHeldTensors || held_bytes_ > kMostHeldBytes) settle();
+  if (device_.kind != Device::Kind::Cpu) {
+    hold(inputs);
+    hold(outputs);
+  }
+  if (!enqueued_program_) enqueued_program_ = program_;
+  launch();
+}
+
+void Session::hold(std::span<const Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (std::ranges::find(held_, tensor.data(), &Tensor::data) != held_.end()) continue;
+    held_.push_back(tensor);
+    held_bytes_ += tensor.bytes();
+  }
+}
+
+void Session::settle() {
+  if (!enqueued_program_) return;
+  const plan::Faults faults = stream_->wait();
+  const auto program = std::exchange(enqueued_program_, nullptr);
+  held_.clear();
+  held_bytes_ = 0;
+  unreported_.bad_index |= faults.bad_index;
+  if (faults.overflow && program->types().may_use(DType::F16)) {
+    unreported_.overflow = true;
+    engine_.widen(*program, std::nullopt);
+  }
+}
+
+void Session::wait() {
+  const std::scoped_lock lock(mutex_);
+  // The caller may have replayed a captured call, which this session did not see.
+  if (!enqueued_program_) enqueued_program_ = program_;
+  settle();
+  const plan::Faults faults = std::exchange(unreported_, {});
+  if (faults.overflow) {
+    throw Overflow(
+        "a value did not fit FP16, so the outputs are wrong; enqueue the call again, and it runs "
+        "on a wider plan");
+  }
+  if (faults.bad_index) fail_on_index(engine_);
+}
+
+Tensor Session::to_host(const Tensor& tensor) {
+  if (tensor.device() == Device()) return tensor;
+  Tensor result(tensor.dtype(), tensor.shape());
+  copy(*stream_, result, tensor);
+  return result;
+}
+
+}  // namespace ingot::runtime

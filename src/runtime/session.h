@@ -1,0 +1,68 @@
+#pragma once
+
+#include "runtime/engine_state.h"
+
+namespace ingot::runtime {
+
+/// What stands behind a Context: a stream, the buffers for host tensors, and the latest call.
+class Session {
+ public:
+  /// The engine must outlive the session; `owner` may see to that.
+  Session(EngineState& engine, std::unique_ptr<plan::Stream> stream,
+          std::shared_ptr<void> owner = nullptr);
+
+  const EngineState& engine() const { return engine_; }
+  plan::Stream& stream() { return *stream_; }
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs);
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void wait();
+
+ private:
+  /// Device memory that only grows, so that its address seldom changes.
+  struct Slot {
+    std::shared_ptr<void> memory;
+    size_t bytes = 0;
+  };
+  /// Supplies the outputs, once their shapes are known.
+  using Destination = std::function<std::span<const Tensor>(std::span<const Shape>)>;
+
+  void bind(std::span<const Tensor> inputs);
+  void check_memory(const TensorInfo& info, const Tensor& tensor, std::string_view role,
+                    bool may_be_on_host) const;
+  void check_outputs(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                     std::span<const Shape> shapes, bool may_be_on_host) const;
+  void* reserve(Slot& slot, size_t bytes);
+  void upload(std::span<const Tensor> inputs);
+  void launch();
+  plan::Faults attempt(std::span<const Tensor> inputs, const Destination& destination);
+  plan::Faults attempt_stages(std::span<const Tensor> inputs, const Destination& destination);
+  void run_until_right(std::span<const Tensor> inputs, const Destination& destination);
+  Tensor to_host(const Tensor& tensor);
+  void hold(std::span<const Tensor> tensors);
+  /// Waits for enqueued calls, and saves their faults for `wait`.
+  void settle();
+
+  std::shared_ptr<void> owner_;
+  EngineState& engine_;
+  Device device_;
+  std::recursive_mutex mutex_;
+
+  std::shared_ptr<Program> program_;
+  Call call_;
+  std::vector<Slot> input_slots_;
+  std::vector<Slot> output_slots_;
+  std::vector<void*> input_addresses_;
+  std::vector<void*> output_addresses_;
+
+  std::shared_ptr<Program> enqueued_program_;  // The narrowest that is in flight.
+  std::vector<Tensor> held_;
+  size_t held_bytes_ = 0;
+  plan::Faults unreported_;
+
+  /// Last, since its destruction waits for the work that uses all of the above.
+  std::unique_ptr<plan::Stream> stream_;
+};
+
+}  // namespace ingot::runtime

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <ingot/engine.h>
+
+#include <set>
+
+namespace ingot::runtime {
+
+/// The shape of each input, by position.
+using InputShapes = std::vector<Shape>;
+
+/// The layers that run in FP32 whatever the options say.
+struct Widening {
+  bool everything = false;
+  std::set<std::string> layers;  // By their first output.
+};
+
+/// What an engine file holds besides the graph and the kernels: the options that last, and the
+/// decisions that took data or time.
+struct Settings {
+  std::string name;
+  Precision precision = Precision::Fp32;
+  std::vector<LayerPrecision> pins;
+  Widening widening;
+  Accuracy accuracy;
+  std::vector<Selector> disabled_ops;
+  int min_subgraph_size = 3;
+  int64_t max_batch_size = 0;
+  int optimization_level = 3;
+  uint64_t workspace_size = 0;
+
+  std::vector<TensorInfo> outputs;
+  /// Each gets a plan of its own.
+  std::vector<InputShapes> tuned_shapes;
+  /// Each gets a plan if no other serves it.
+  std::vector<InputShapes> prepared_shapes;
+  /// Shapes that the model is known to take.
+  std::optional<InputShapes> example_shapes;
+
+  std::string vision;
+  /// The name of the device, and Ingot's version, at the build.
+  std::string built_for;
+  std::string built_by;
+};
+
+std::string to_json(const Settings& settings);
+/// Throws ModelError.
+Settings parse_settings(std::string_view json);
+
+}  // namespace ingot::runtime
