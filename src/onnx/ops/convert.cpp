@@ -98,12 +98,14 @@ Value encode_exponent(const Value& x, Rounding rounding) {
   return cast(select(unary(ScalarOp::IsNan, x), nan, code), DType::U8);
 }
 
-/// Keeps the low bits, as conversions between wider integers do.
-Value wrap(const Value& x, ElementType type) {
+/// An integer keeps its low bits. A float out of range, which ONNX leaves undefined, gives zero.
+Value narrow_integer(const Value& x, ElementType type) {
   const int modulus = 1 << bit_width(type);
   const int offset = storage_type(type) == DType::I8 ? modulus / 2 : 0;
   const Value whole = cast(x, DType::I64);
-  return cast(both(whole + offset, number(modulus - 1)) - offset, storage_type(type));
+  const Value wrapped = both(whole + offset, number(modulus - 1)) - offset;
+  return cast(is_float(x->dtype) ? select(equal(wrapped, whole), whole, number(0)) : wrapped,
+              storage_type(type));
 }
 
 template <class T>
@@ -163,7 +165,7 @@ Item convert(const Value& numbers, ElementType type, Rounding rounding) {
   if (type == ElementType::F8E8M0)
     return {encode_exponent(cast(numbers, DType::F32), rounding), type};
   const DType stored = storage_type(type);
-  return bit_width(type) < 8 ? Item(wrap(numbers, type), type)
+  return bit_width(type) < 8 ? Item(narrow_integer(numbers, type), type)
                              : widened(cast(numbers, stored), type);
 }
 
