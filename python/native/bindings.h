@@ -34,5 +34,6 @@ auto without_gil(const Call& call) {
 
 void bind_tensor(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_vision(nb::module_& module);
 
 }  // namespace ingot::python

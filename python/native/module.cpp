@@ -92,4 +92,5 @@ NB_MODULE(_native, module) {
   bind_logging(module);
   bind_tensor(module);
   bind_engine(module);
+  bind_vision(module);
 }

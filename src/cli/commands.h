@@ -25,4 +25,7 @@ void bench_command(const ModelArguments& model, const Arguments& arguments);
 void inspect_command(const ModelArguments& model, const Arguments& arguments);
 void devices_command();
 
+/// Adds classify, detect, segment and depth.
+void add_vision_commands(CLI::App& app);
+
 }  // namespace ingot::cli

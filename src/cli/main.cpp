@@ -121,6 +121,7 @@ int run_command_line(int argc, char** argv) {
   app.require_subcommand(1);
   Arguments arguments;
   add_engine_commands(app, arguments);
+  add_vision_commands(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

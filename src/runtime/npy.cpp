@@ -157,6 +157,10 @@ Tensor read_npy(const std::filesystem::path& path) { return read(path, parse_npy
 
 NamedTensors read_npz(const std::filesystem::path& path) { return read(path, parse_npz); }
 
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  write_file(path, npy_bytes(tensor));
+}
+
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
   AtomicFile file(path);
   const auto require = [&](bool succeeded) {

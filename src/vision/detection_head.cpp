@@ -72,9 +72,7 @@ class Builder {
   Name constant(DType dtype, const std::vector<T>& values, Integers shape) {
     const Tensor tensor(dtype, std::move(shape));
     std::ranges::copy(values, tensor.values<T>().begin());
-    const auto type = dtype == DType::F32 ? onnx::ElementType::F32 : onnx::ElementType::I64;
-    return graph_.initializers.emplace_back(onnx::Initializer{fresh("constant"), tensor, type})
-        .name;
+    return graph_.initializers.emplace_back(onnx::Initializer{fresh("constant"), tensor}).name;
   }
 
   onnx::Graph& graph_;

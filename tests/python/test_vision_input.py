@@ -1,0 +1,121 @@
+"""Decoding and preprocessing, against Pillow and ONNX Runtime."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image, ImageOps
+from vision_models import command, mirror, noise, save_model
+
+import ingot
+from ingot import vision
+
+
+def seen(folder, pixels, shape, *options, dtype="float"):
+    """The input that a model of this shape receives, in levels of 255."""
+    Image.fromarray(pixels).save(folder / "picture.png")
+    model = mirror(folder / "mirror.onnx", shape, dtype)
+    files = ("--input", "picture.png", "--output", "out.npz")
+    command(folder, "ingot", "run", model, *files, "--device", "cpu", "--scale", 1, *options)
+    return np.load(folder / "out.npz")["y"][0]
+
+
+def planes(picture):
+    return np.asarray(picture).transpose(2, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode", "options"),
+    [
+        ("jpg", "RGB", {}),
+        ("jpg", "RGB", {"progressive": True}),
+        ("jpg", "L", {}),
+        ("jpg", "CMYK", {}),
+        *[("png", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")],
+        ("webp", "RGB", {}),
+        ("webp", "RGBA", {"lossless": True}),
+        ("ppm", "RGB", {}),
+        ("pgm", "L", {}),
+    ],
+)
+def test_decodes_as_pillow_does(tmp_path, suffix, mode, options):
+    path = tmp_path / f"picture.{suffix}"
+    Image.fromarray(noise(21, 13)).convert(mode).save(path, **options)
+    want = np.asarray(Image.open(path).convert("RGB"), int)
+    np.testing.assert_allclose(vision.read_image(path), want, atol=2 if suffix == "jpg" else 0)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_turns_upright(tmp_path, suffix, orientation):
+    path, exif = tmp_path / f"picture.{suffix}", Image.Exif()
+    exif[0x112] = orientation
+    Image.fromarray(noise(9, 6)).save(path, exif=exif)
+    want = np.asarray(ImageOps.exif_transpose(Image.open(path)), int)
+    np.testing.assert_allclose(vision.read_image(path), want, atol=2)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "ppm"])
+def test_names_a_truncated_file(tmp_path, suffix):
+    path = tmp_path / f"cut.{suffix}"
+    Image.fromarray(noise(40, 40)).save(path)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(ingot.Error, match=rf"cut\.{suffix}.*truncated"):
+        vision.read_image(path)
+
+
+@pytest.mark.parametrize("size", [(16, 11), (80, 50), (53, 9)])
+@pytest.mark.parametrize("name", ["bilinear", "bicubic"])
+def test_resizes_exactly_as_pillow_does(tmp_path, name, size):
+    got = seen(tmp_path, noise(53, 37), f"1,3,{size[1]},{size[0]}", "--interpolation", name)
+    want = Image.fromarray(noise(53, 37)).resize(size, Image.Resampling[name.upper()])
+    np.testing.assert_array_equal(got, planes(want))
+
+
+@pytest.mark.parametrize("size", [(16, 11), (80, 50)])
+@pytest.mark.parametrize(("name", "mode"), [("bilinear", "linear"), ("bicubic", "cubic")])
+def test_resizes_without_antialiasing(tmp_path, name, mode, size):
+    pixels = noise(53, 37) // 2 + 64  # Room for the cubic's overshoot.
+    options = ("--interpolation", name, "--no-antialias")
+    got = seen(tmp_path, pixels, f"1,3,{size[1]},{size[0]}", *options)
+    model = save_model(
+        tmp_path / "resize.onnx",
+        "(float[1,3,H,W] x) => (float[1,3,P,Q] y)",
+        f'y = Resize<mode="{mode}">(x, , , size)',
+        size=[1, 3, *size[::-1]],
+    )
+    inputs = {"x": planes(pixels)[None].astype(np.float32)}
+    (want,) = onnxruntime.InferenceSession(model).run(None, inputs)
+    np.testing.assert_allclose(got, want[0], atol=1.25)
+
+
+def test_takes_grey_and_channels_last_bytes(tmp_path):
+    pixels = noise(7, 5)
+    np.testing.assert_array_equal(seen(tmp_path, pixels, "1,5,7,3", dtype="uint8"), pixels)
+    grey = Image.fromarray(pixels).convert("L")
+    np.testing.assert_array_equal(seen(tmp_path, pixels, "1,1,5,7", dtype="float16")[0], grey)
+
+
+def test_reads_a_hugging_face_config(tmp_path):
+    config = {
+        "size": {"shortest_edge": 20},
+        "do_center_crop": True,
+        "crop_size": {"height": 16, "width": 16},
+        "resample": 3,
+        "image_mean": [10, 20, 30],
+        "image_std": 2,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
+    got = seen(tmp_path, noise(61, 40), "1,3,H,W", "--preprocessor-config", "config.json")
+    want = Image.fromarray(noise(61, 40)).resize((30, 20)).crop((7, 2, 23, 18))
+    np.testing.assert_array_equal(got, planes((np.asarray(want) - [10, 20, 30]) / 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"std": (1, 0, 1)}, "std"), ({"resize": "squash"}, "letterbox"), ({"labels": "no"}, "no")],
+)
+def test_refuses_bad_options(tmp_path, options, message):
+    with pytest.raises(ingot.Error, match=message):
+        ingot.build(mirror(tmp_path / "mirror.onnx"), device="cpu", **options)

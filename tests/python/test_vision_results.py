@@ -1,0 +1,149 @@
+"""Classes, maps and boxes, against plain NumPy and Pillow."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from vision_models import (
+    HEAD,
+    colour_classifier,
+    constant_outputs,
+    flat,
+    noise,
+    red_as_depth,
+    save_model,
+)
+
+import ingot
+from ingot import vision
+
+
+def open_model(path, **options):
+    return vision.Model(ingot.build(path, device="cpu", **options))
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def test_softmax_is_applied_once(tmp_path):
+    shares = np.array([[0.1, 0.7, 0.2]])
+    for scores in (shares, np.log(shares)):
+        found = open_model(constant_outputs(tmp_path / "m.onnx", y=scores)).classify(flat(0))
+        assert [result.class_index for result in found] == [1, 2, 0]
+        assert [result.score for result in found] == pytest.approx([0.7, 0.2, 0.1])
+
+
+def test_labels_come_from_text_or_config(tmp_path):
+    (tmp_path / "labels.txt").write_bytes("rot\r\ngrün \r\nblau\r\n\r\n".encode("utf-8-sig"))
+    (tmp_path / "config.json").write_text('{"id2label": {"2": "blau", "1": "gr\\u00fcn"}}')
+    for name in ("labels.txt", "config.json"):
+        model = open_model(colour_classifier(tmp_path / "m.onnx"), labels=tmp_path / name)
+        assert [r.label for r in model.classify(flat((0, 255, 99)), 2)] == ["grün", "blau"]
+
+
+def test_logits_are_interpolated_before_the_best_is_taken(tmp_path):
+    logits = np.random.default_rng(0).normal(size=(1, 4, 5, 6)).astype(np.float32)
+    got = open_model(constant_outputs(tmp_path / "m.onnx", y=logits)).segment(flat(0, 47, 31))
+    want = [
+        Image.fromarray(plane).resize((47, 31), Image.Resampling.BILINEAR) for plane in logits[0]
+    ]
+    np.testing.assert_array_equal(got, np.argmax(want, 0))
+
+
+def test_integer_labels_are_not_blended(tmp_path):
+    path = save_model(
+        tmp_path / "m.onnx", "(float[1,3,2,2] x) => (int64[1,1,2,2] y)", "y = ArgMax<axis=1>(x)"
+    )
+    picture = np.hstack([flat((255, 0, 0), 10), flat((0, 0, 255), 10)])
+    np.testing.assert_array_equal(open_model(path).segment(picture), [[0] * 10 + [2] * 10] * 10)
+
+
+def test_depth_undoes_a_letterbox_and_marks_what_a_crop_hid(tmp_path):
+    picture, path = noise(16, 8), red_as_depth(tmp_path / "m.onnx")
+    padded = open_model(path, scale=1, resize="letterbox", shape={"x": (1, 3, 16, 16)})
+    np.testing.assert_array_equal(padded.depth(picture), picture[..., 0])
+    cropped = open_model(path, scale=1, resize="crop", shape={"x": (1, 3, 8, 8)}).depth(picture)
+    np.testing.assert_array_equal(cropped[:, 4:12], picture[:, 4:12, 0])
+    assert np.isnan(cropped[:, :4]).all() and np.isnan(cropped[:, 12:]).all()
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_decoded_yolo(tmp_path, version):
+    rows = np.zeros((20, 7))
+    rows[:3] = [[20, 20, 10, 8, 1, 0.9, 0], [21, 20, 10, 8, 1, 0.8, 0], [21, 20, 10, 8, 1, 0, 0.7]]
+    output = rows if version == 5 else np.delete(rows, 4, 1).T
+    found = open_model(constant_outputs(tmp_path / "m.onnx", y=output[None])).detect(
+        flat(0, 128, 32)
+    )
+    assert [(hit.class_index, hit.box) for hit in found] == [
+        (0, (30, 8, 50, 12)),
+        (1, (32, 8, 52, 12)),
+    ]
+
+
+def test_detr_ignores_its_last_class_and_clips_boxes(tmp_path):
+    logits = np.log([[[0.1, 0.1, 0.8], [0.1, 0.6, 0.3]]])
+    boxes = np.array([[[0.5, 0.5, 1, 1], [0.875, 0.5, 0.5, 0.25]]])
+    path = constant_outputs(tmp_path / "m.onnx", logits=logits, pred_boxes=boxes)
+    (hit,) = open_model(path).detect(flat(0, 80, 40))
+    assert (hit.class_index, hit.score, hit.box) == (1, pytest.approx(0.6), (50, 15, 80, 25))
+
+
+def head_in_numpy(raw, code):
+    """The rows that HEAD describes, for a stride of 8."""
+    boxes = []
+    for anchor, y, x in np.ndindex(2, *raw.shape[2:]):
+        cell = raw[0, 7 * anchor : 7 * anchor + 7, y, x]
+        offset, size = cell[:2], np.exp(cell[2:4])
+        if code == "YOLO_V5":
+            offset, size = 2 * sigmoid(offset) - 0.5, (2 * sigmoid(cell[2:4])) ** 2
+        centre, half = 8 * (offset + np.array([x, y])), size * (8 + anchor, 6) / 2
+        score = sigmoid(cell[4]) * sigmoid(cell[5:].max())
+        boxes.append(np.array([*centre - half, *centre + half, score, cell[5:].argmax()]))
+
+    def hides(a, b):
+        shared = (np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2])).clip(0).prod()
+        union = (a[2:4] - a[:2]).prod() + (b[2:4] - b[:2]).prod() - shared
+        return a[5] == b[5] and shared > 0.4 * union
+
+    kept = []
+    for box in sorted(boxes, key=lambda box: -box[4])[:40]:
+        if box[4] > 0.3 and not any(hides(better, box) for better in kept):
+            kept.append(box)
+    return np.vstack([*kept, np.zeros((12, 6))])[:12]
+
+
+@pytest.mark.parametrize(
+    ("code", "opset", "cells", "bias"),
+    [("YOLO_V5", 11, 2, 0), ("YOLO_V5", 17, 5, 1), ("YOLO_X", 21, 3, 0), ("YOLO_X", 17, 3, -9)],
+)
+def test_detection_head(tmp_path, code, opset, cells, bias):
+    raw = np.random.default_rng(cells).normal(bias, 1, (1, 14, cells, cells))
+    (tmp_path / "head.prototxt").write_text(HEAD.replace("YOLO_V5", code))
+    path = constant_outputs(tmp_path / "m.onnx", 8 * cells, opset, raw=raw)
+    ingot.build(path, device="cpu", detection_head=tmp_path / "head.prototxt").save(tmp_path / "e")
+    engine = ingot.load(tmp_path / "e", device="cpu")
+    outputs = engine.run({"x": np.zeros((1, 3, 8 * cells, 8 * cells), np.float32)})
+    np.testing.assert_allclose(outputs["detections"][0], head_in_numpy(raw, code), atol=1e-3)
+    with pytest.raises(ingot.Error, match="confidence_threshold"):
+        vision.Model(engine).detect(flat(0), threshold=0.1)
+
+
+def test_a_model_for_another_task_is_refused(tmp_path):
+    model = open_model(colour_classifier(tmp_path / "m.onnx"))
+    for task in (model.detect, model.segment, model.depth):
+        with pytest.raises(ingot.Error, match="'y' is float32 Nx3"):
+            task(flat(0))
+
+
+def test_drawing():
+    classes = np.array([[0, 1, 15, -1]], np.int32)
+    colours = [[0, 0, 0], [128, 0, 0], [192, 128, 128], [255, 255, 255]]
+    assert vision.draw_segmentation(classes)[0].tolist() == colours
+    assert vision.draw_overlay(flat(100, 4, 1), classes)[0, :, 0].tolist() == [100, 114, 146, 100]
+    ramp = vision.draw_depth(np.array([[np.nan, *range(9)]], np.float32))[0].sum(1, int)
+    assert (np.diff(ramp) > 0).all()
+    picture = flat(9, 60, 60)
+    drawn = vision.draw_detections(picture, [vision.Detection(0, 0.5, "猫", (10, 30, 50, 70))])
+    assert drawn[45, [9, 10, 30, 49], 0].tolist() == [9, 128, 9, 128]
+    assert (picture == 9).all()
