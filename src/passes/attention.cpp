@@ -88,20 +88,21 @@ std::optional<Scores> extend(Scores scores, const Value& node, int position) {
   return scores;
 }
 
+bool may_carry_scores(const Node& node, int position) {
+  if (node.is<prim::Reshape>()) {
+    const Value& x = node.inputs[0];
+    return node.rank() > 0 && x->rank() > 0 && same(node.shape.back(), x->shape.back());
+  }
+  if (node.is(Sub) || node.is(Div)) return position == 0;
+  return node.is(Add) || node.is(Mul) || (node.is(Select) && position > 0);
+}
+
 std::optional<Scores> match_scores(const Value& node, int reach) {
   if (node->is<prim::MatMul>())
     return node->is_constant ? std::nullopt : std::optional(Scores{node});
-  std::vector<int> positions;
-  if (node->is(Add) || node->is(Mul)) positions = {0, 1};
-  if (node->is(Sub) || node->is(Div)) positions = {0};
-  if (node->is(Select)) positions = {1, 2};
-  if (node->is<prim::Reshape>() && node->rank() > 0 && node->inputs[0]->rank() > 0 &&
-      same(node->shape.back(), node->inputs[0]->shape.back())) {
-    positions = {0};
-  }
-  for (int position : positions) {
-    std::optional<Scores> scores;
-    if (reach > 0) scores = match_scores(node->inputs[position], reach - 1);
+  for (int position = 0; position < std::ssize(node->inputs) && reach > 0; ++position) {
+    if (!may_carry_scores(*node, position)) continue;
+    std::optional<Scores> scores = match_scores(node->inputs[position], reach - 1);
     if (scores && (scores = extend(*scores, node, position))) return scores;
   }
   return std::nullopt;

@@ -37,6 +37,7 @@ constexpr Rule kFold[] = {
 /// Once siblings are merged, so that their operand has one user.
 constexpr Rule kReorder[] = {
     {"merged projections", merge_projections},
+    {"sum of projections", project_sum_at_once},
     {"norm affine", fold_norm_affine},
     {"projection before upsampling", project_before_upsampling},
     {"projection of concat", split_projection_of_concat},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ir/graph.h"
@@ -52,7 +53,8 @@ class Rewriter {
 
   const plan::Target& target_;
   std::span<const Rule> rules_;
-  std::unordered_map<uint64_t, Facts> facts_;  // By fingerprint.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<uint64_t, Facts> facts_{&memory_};  // By fingerprint.
   std::vector<int> applications_ = std::vector<int>(rules_.size());
   bool may_round_ = true;
 };

@@ -45,6 +45,7 @@ RuleFunction fold_output_scale;
 RuleFunction fold_norm_affine;
 RuleFunction project_constant_apart;
 RuleFunction merge_projections;
+RuleFunction project_sum_at_once;
 
 // upsampling.cpp
 RuleFunction project_before_upsampling;

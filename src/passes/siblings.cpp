@@ -70,7 +70,7 @@ class SiblingMerger {
   bool is_free_as_slice(int index) const {
     const auto is_anchor = [&](int user) { return walk_[user]->is_anchor(); };
     const auto is_map = [&](int user) { return walk_[user]->is<prim::Map>(); };
-    const std::vector<int>& users = walk_.users(index);
+    const std::span<const int> users = walk_.users(index);
     const auto anchors = std::ranges::count_if(users, is_anchor);
     return is_read_in_place_[index] || concat_side(index) != 0 ||
            (!walk_.is_output(index) && anchors > 0 &&

@@ -3,18 +3,36 @@
 namespace ingot::passes {
 
 Walk::Walk(const ir::Graph& graph) : graph_(graph) {
-  for (ir::Value& node : ir::topological_order(graph.outputs)) {
-    const int index = size();
-    if (!indices_.emplace(node->fingerprint, index).second) continue;
-    for (const ir::Value& x : node->inputs) {
-      std::vector<int>& users = users_[index_of(x)];
-      if (users.empty() || users.back() != index) users.push_back(index);
+  // The nodes under way, each with the number of its operands that are done.
+  std::vector<std::pair<const ir::Value*, size_t>> stack;
+  const auto enter = [&](const ir::Value& node) {
+    if (!indices_.contains(node->fingerprint)) stack.emplace_back(&node, 0);
+  };
+  for (const ir::Value& output : graph.outputs) {
+    enter(output);
+    while (!stack.empty()) {
+      auto& [node, done] = stack.back();
+      if (done < (*node)->inputs.size()) {
+        enter((*node)->inputs[done++]);
+      } else {
+        append(*node);
+        stack.pop_back();
+      }
     }
-    nodes_.push_back(std::move(node));
-    users_.emplace_back();
   }
   is_output_.resize(nodes_.size());
   for (const ir::Value& x : graph.outputs) is_output_[index_of(x)] = true;
+}
+
+void Walk::append(const ir::Value& node) {
+  const int index = size();
+  for (const ir::Value& x : node->inputs) {
+    Users& users = users_[index_of(x)];
+    if (users.empty() || users.back() != index) users.push_back(index);
+  }
+  indices_.emplace(node->fingerprint, index);
+  nodes_.push_back(node);
+  users_.emplace_back();
 }
 
 std::vector<ir::Value> Walk::replaced(const std::vector<ir::Value>& nodes,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ir/graph.h"
@@ -16,7 +17,7 @@ class Walk {
   const ir::Value& operator[](int index) const { return nodes_[index]; }
   int index_of(const ir::Value& node) const { return indices_.at(node->fingerprint); }
   /// Each user once, however many of its operands the node is.
-  const std::vector<int>& users(int index) const { return users_[index]; }
+  std::span<const int> users(int index) const { return users_[index]; }
   bool is_output(int index) const { return is_output_[index]; }
 
   /// `replacements[i]` stands for node i.
@@ -25,10 +26,15 @@ class Walk {
   ir::Graph graph_of(const std::vector<ir::Value>& replacements) const;
 
  private:
+  using Users = std::pmr::vector<int>;
+
+  void append(const ir::Value& node);
+
   const ir::Graph& graph_;
   std::vector<ir::Value> nodes_;
-  std::unordered_map<uint64_t, int> indices_;
-  std::vector<std::vector<int>> users_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<uint64_t, int> indices_{&memory_};
+  std::pmr::vector<Users> users_{&memory_};
   std::vector<bool> is_output_;
 };
 

@@ -119,4 +119,31 @@ Value merge_projections(const Value& node, const Rewriter& context) {
   return biased ? y + matmul(biased.constant, w) : y;
 }
 
+Value project_sum_at_once(const Value& node, const Rewriter& context) {
+  if (!node->is(Add) || !is_float(node->dtype)) return nullptr;
+  std::vector<Value> products;
+  std::vector<Value> biases;
+  for (const Value& term : node->inputs) {
+    const WithConstant biased = with_constant(Add, term);
+    const Value& product = products.emplace_back(biased ? biased.x : term);
+    if (biased) biases.push_back(biased.constant);
+    if (!is_projection(product) || !context.has_one_user(term) || !context.has_one_user(product))
+      return nullptr;
+    // The operands must be written side by side in the first place.
+    const Value& x = product->inputs[0];
+    const Value& source = x->is<prim::Reshape>() ? x->inputs[0] : x;
+    if (!source->is<prim::Map, prim::Reduce, prim::Conv>() || !context.is_noisy(x) ||
+        !is_multiple(x->shape.back(), context.target().row_alignment)) {
+      return nullptr;
+    }
+  }
+  const Value& a = products[0];
+  const Value& b = products[1];
+  if (context.target().float_type(*a) != context.target().float_type(*b)) return nullptr;
+  Value sum = matmul_for(a, concat({a->inputs[0], b->inputs[0]}, node->rank() - 1),
+                         concat({a->inputs[1], b->inputs[1]}, 1));
+  for (const Value& bias : biases) sum = sum + bias;
+  return sum;
+}
+
 }  // namespace ingot::passes

@@ -3,6 +3,7 @@
 #include "cpu/harness.h"
 #include "ir/interpreter.h"
 #include "ir/ops.h"
+#include "passes/passes.h"
 #include "support/random_graph.h"
 #include "support/tensors.h"
 
@@ -14,6 +15,17 @@ using namespace ir;
 TEST(CpuBackend, RunsRandomGraphs) {
   for (uint64_t seed = 0; seed < 300; ++seed) {
     ASSERT_TRUE(matches_reference(random_graph(seed).graph)) << "seed " << seed;
+  }
+}
+
+TEST(CpuBackend, RunsOptimizedRandomGraphs) {
+  const plan::Target target = CpuRun::make_backend()->target(nullptr);
+  for (uint64_t seed = 300; seed < 600; ++seed) {
+    const Graph graph = random_graph(seed).graph;
+    const std::vector<Tensor> inputs = random_inputs(graph);
+    ASSERT_TRUE(
+        is_close(CpuRun(passes::optimize(graph, target))(inputs), interpret(graph, inputs), 1e-3))
+        << "seed " << seed;
   }
 }
 

@@ -118,6 +118,12 @@ TEST_F(Algebra, ProjectionsMergeOnlyIfThatIsLessWork) {
   EXPECT_EQ(count("matmul"), 2);
 }
 
+TEST_F(Algebra, AProjectedShortcutJoinsTheMainProjection) {
+  const Value x = relu(linear(input({5, 8}), 8));
+  compile({relu(linear(relu(linear(x, 4)), 16) + linear(x, 16))});
+  EXPECT_EQ(kernels(), "matmul matmul matmul");
+}
+
 TEST_F(Algebra, AFeaturePyramidIsProjectedAtItsOwnResolutions) {
   const Value coarse = upsample(linear(input({1, 2, 3, 8}), 16));
   const Value fine = linear(input({1, 4, 6, 4}), 16);

@@ -68,6 +68,17 @@ TEST(RandomGraphs, OptimizeThenFuseKeepsResults) {
   });
 }
 
+TEST(RandomGraphs, ServeAsManyShapesAfterwards) {
+  const plan::Target target = test::demanding_target();
+  for (int seed = 0; seed < graph_count(); ++seed) {
+    const test::RandomGraph random = test::random_graph(seed, {.dynamic = true});
+    const auto served = random.bindings();
+    fuse(optimize(random.graph, target), target);
+    ASSERT_EQ(random.bindings(), served) << "seed " << seed << "\n"
+                                         << random.symbols->describe_guards() << text(random.graph);
+  }
+}
+
 TEST(RandomGraphs, NarrowStorageMakesValidSchedules) {
   const plan::Target target = test::demanding_target(DType::F16);
   for (int seed = 0; seed < graph_count(); ++seed) {

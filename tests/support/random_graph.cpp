@@ -30,6 +30,7 @@ class Generator {
       shape[0] = symbols_->add("n", between(1, 3));
       const int axis = between(1, static_cast<int>(shape.size()) - 1);
       shape[axis] = symbols_->add("s", between(4, 7));
+      alias_ = symbols_->add("t", shape[axis].hint());
     }
     values_.push_back(new_input(shape));
     while (std::ssize(values_) <= options_.steps) {
@@ -105,7 +106,11 @@ class Generator {
       if (y != x && std::ranges::equal(y->shape, x->shape, fits)) fitting.push_back(y);
     }
     if (!fitting.empty() && chance(70)) return pick(fitting);
-    const Shape shape = with_some_ones(x->shape);
+    Shape shape = with_some_ones(x->shape);
+    // Models often give one extent two names.
+    for (Dim& extent : shape) {
+      if (extent.text() == "s" && chance(40)) extent = alias_;
+    }
     return chance(30) ? new_input(shape) : weights(shape);
   }
 
@@ -358,6 +363,7 @@ class Generator {
   std::mt19937_64 random_;
   RandomGraphOptions options_;
   std::shared_ptr<Symbols> symbols_ = std::make_shared<Symbols>();
+  Dim alias_;
   Graph graph_;
   std::vector<Value> values_;
 };
@@ -368,7 +374,8 @@ std::vector<std::vector<int64_t>> RandomGraph::bindings() const {
   const std::vector<int64_t> hints(symbols->hints().begin(), symbols->hints().end());
   std::vector<std::vector<int64_t>> result = {hints};
   if (hints.empty()) return result;
-  for (std::vector<int64_t> other : {std::vector<int64_t>{4, hints[1] + 3}, {1, hints[1] - 1}}) {
+  for (std::vector<int64_t> other :
+       {std::vector<int64_t>{4, hints[1] + 3, hints[1] + 3}, {1, hints[1] - 1, hints[1] - 1}}) {
     if (symbols->admits(other)) result.push_back(std::move(other));
   }
   return result;
