@@ -29,8 +29,6 @@ Value gelu_gate_argument(const Value& gate) {
   return is_near(argument.factor, 1 / std::numbers::sqrt2) ? argument.x : nullptr;
 }
 
-int64_t stored_size(const Value& x) { return unbroadcast(x)->size().hint(); }
-
 }  // namespace
 
 Value drop_cast_round_trip(const Value& node, const Rewriter& /*context*/) {
@@ -96,28 +94,6 @@ Value combine_constants(const Value& node, const Rewriter& context) {
     }
   }
   return nullptr;
-}
-
-Value map_before_reshape(const Value& node, const Rewriter& /*context*/) {
-  if (!node->is<prim::Map>()) return nullptr;
-  const auto first = std::ranges::find_if_not(node->inputs, is_fixed);
-  if (first == node->inputs.end() || !(*first)->is<prim::Reshape>()) return nullptr;
-  const Value& source = (*first)->inputs[0];
-  if (source->rank() == 0 || source->is<prim::Broadcast>()) return nullptr;
-
-  std::vector<Value> operands;
-  for (const Value& x : node->inputs) {
-    if (!is_fixed(x) && !(x->is<prim::Reshape>() && same(x->inputs[0]->shape, source->shape))) {
-      return nullptr;
-    }
-    // A constant may grow to one row, as the bias of a MatMul would be.
-    const Value& moved = operands.emplace_back(reshape(x, source->shape));
-    if (is_fixed(x) &&
-        (!is_fixed(moved) || (stored_size(moved) > stored_size(x) && !is_per_channel(moved)))) {
-      return nullptr;
-    }
-  }
-  return reshape(map_like(node, std::move(operands)), node->shape);
 }
 
 }  // namespace ingot::passes

@@ -1,6 +1,8 @@
 // Rules that turn convolutions into simpler anchors.
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include "passes/match.h"
 #include "passes/rules.h"
@@ -40,6 +42,43 @@ Value flatten_from(const Value& x, int first) {
   Shape shape(x->shape.begin(), x->shape.begin() + first);
   shape.push_back(product(std::span(x->shape).subspan(first)));
   return reshape(x, shape);
+}
+
+/// The first `blocks` blocks along each spatial axis, as [n, blocks.., place in the block.., c].
+Value in_blocks(const Value& x, const Shape& blocks, const std::vector<int64_t>& sizes) {
+  const int spatial = x->rank() - 2;
+  Shape covered = x->shape;
+
+  Shape split = {x->shape[0]};
+  std::vector<int> order(2 * spatial + 2, 2 * spatial + 1);
+  order[0] = 0;
+  for (int i = 0; i < spatial; ++i) {
+    covered[i + 1] = blocks[i] * sizes[i];
+    split.insert(split.end(), {blocks[i], sizes[i]});
+    order[1 + i] = 2 * i + 1;
+    order[1 + spatial + i] = 2 * i + 2;
+  }
+  split.push_back(x->shape.back());
+  const Value whole = slice(x, Shape(x->rank(), 0), std::vector<int64_t>(x->rank(), 1), covered);
+  return transpose(reshape(whole, split), order);
+}
+
+/// A kernel in blocks of the strides, filled up with zeros.
+Value kernel_in_blocks(const Value& w, const std::vector<int64_t>& strides, int64_t more_channels) {
+  Shape blocks;
+  Shape after(w->rank(), more_channels);
+  after[0] = 0;
+  for (size_t i = 0; i < strides.size(); ++i) {
+    blocks.push_back(ceil_div(w->shape[i + 1], strides[i]));
+    after[i + 1] = blocks[i] * strides[i] - w->shape[i + 1];
+  }
+  return in_blocks(pad(w, Shape(w->rank(), 0), after, scalar(0, w->dtype)), blocks, strides);
+}
+
+prim::Conv plain_conv(int spatial) {
+  const std::vector<int64_t> ones(spatial, 1);
+  const std::vector<int64_t> zeros(spatial, 0);
+  return {ones, ones, zeros, zeros};
 }
 
 }  // namespace
@@ -83,49 +122,96 @@ Value patch_conv_to_matmul(const Value& node, const Rewriter& /*context*/) {
   }
   if (x->shape.back().hint() >= kFewChannels) return nullptr;
 
-  // [n, rows, taps, columns, taps, c] becomes [n, rows, columns, one patch].
-  Shape covered = x->shape;
-  Shape split = {x->shape[0]};
-  std::vector<int> order = {0};
-  for (int axis = 1; axis < rank - 1; ++axis) {
-    covered[axis] = node->shape[axis] * w->shape[axis];
-    split.insert(split.end(), {node->shape[axis], w->shape[axis]});
-    order.push_back(2 * axis - 1);
-  }
-  split.push_back(x->shape.back());
-
   // A patch keeps the order in which it lies in memory.
-  std::vector<int> w_order = identity_order(rank);
-  if (x->is<prim::Transpose>()) std::rotate(w_order.begin() + 1, w_order.end() - 1, w_order.end());
-  for (int axis : std::span(w_order).subspan(1)) {
-    order.push_back(axis == rank - 1 ? 2 * axis - 1 : 2 * axis);
-  }
-  const Value whole = slice(x, Shape(rank, 0), std::vector<int64_t>(rank, 1), covered);
-  return matmul(flatten_from(transpose(reshape(whole, split), order), rank - 1),
-                flatten_from(transpose(w, w_order), 1));
+  const Shape kernel(w->shape.begin() + 1, w->shape.end() - 1);
+  if (!product(kernel).is_static()) return nullptr;
+  const auto flatten_patch = [&](const Value& y, int first) {
+    std::vector<int> order = identity_order(y->rank());
+    if (x->is<prim::Transpose>()) std::rotate(order.begin() + first, order.end() - 1, order.end());
+    return flatten_from(transpose(y, order), first);
+  };
+  const Shape blocks(node->shape.begin() + 1, node->shape.end() - 1);
+  return matmul(flatten_patch(in_blocks(x, blocks, specialize(kernel)), rank - 1),
+                flatten_patch(w, 1));
 }
 
-Value tiling_conv_to_matmul(const Value& node, const Rewriter& /*context*/) {
-  if (!is_tiled(node) || !node->as<prim::Conv>()->transposed) return nullptr;
-  const Value& x = node->inputs[0];
+Value space_to_depth(const Value& node, const Rewriter& context) {
+  constexpr int64_t kMostChannels = 4;
+  const auto* original = node->as<prim::Conv>();
+  const int64_t multiple = context.target().conv_channel_multiple;
+  if (!original || multiple == 1 || original->transposed || original->groups != 1 ||
+      !all_are(original->dilations, 1) || !node->inputs[1]->is_constant) {
+    return nullptr;
+  }
+  const Value& w = node->inputs[1];
+  const std::vector<int64_t>& strides = original->strides;
+  const int64_t block = product(to_shape(strides)).hint();
+  const int64_t channels = w->shape.back().hint();
+  const int64_t widened =
+      std::max<int64_t>(std::bit_ceil<uint64_t>(channels), multiple / std::gcd(multiple, block));
+  const int spatial = node->rank() - 2;
+  if (block == 1 || widened > kMostChannels) return nullptr;
+
+  const Value kernel = kernel_in_blocks(w, strides, widened - channels);
+  Shape before(node->rank(), 0);
+  Shape after = with_extent(before, spatial + 1, widened - channels);
+  Shape blocks;
+  for (int i = 0; i < spatial; ++i) {
+    if (w->shape[i + 1].hint() < strides[i]) return nullptr;
+    before[i + 1] = original->pads_before[i];
+    after[i + 1] = original->pads_after[i] + kernel->shape[i + 1] * strides[i] - w->shape[i + 1];
+    blocks.push_back(node->shape[i + 1] + kernel->shape[i + 1] - 1);
+  }
+  const Value x =
+      in_blocks(pad(node->inputs[0], before, after, scalar(0, node->dtype)), blocks, strides);
+  return reshape(
+      conv(flatten_from(x, spatial + 1), flatten_from(kernel, spatial + 1), plain_conv(spatial)),
+      node->shape);
+}
+
+Value transposed_conv_by_phases(const Value& node, const Rewriter& /*context*/) {
+  const auto* original = node->as<prim::Conv>();
+  if (!original || !original->transposed || original->groups != 1 ||
+      !all_are(original->dilations, 1) || std::ranges::min(original->pads_before) < 0 ||
+      !node->inputs[1]->size().is_static()) {
+    return nullptr;
+  }
+  const std::vector<int64_t>& strides = original->strides;
   const int spatial = node->rank() - 2;
 
-  // Each pixel gives a tile: [n, rows, columns, taps, taps, o].
-  std::vector<int> w_order = identity_order(node->rank());
-  std::rotate(w_order.begin(), w_order.begin() + 1, w_order.end() - 1);
-  const Value w = transpose(node->inputs[1], w_order);
-  const std::span tile(w->shape.begin(), w->shape.end() - 1);
-  Shape tiles(x->shape.begin(), x->shape.end() - 1);
-  tiles.insert(tiles.end(), tile.begin(), tile.end());
-  const Value y = reshape(matmul(x, reshape(w, {product(tile), w->shape.back()})), tiles);
-
-  std::vector<int> order = {0};
-  for (int axis = 1; axis <= spatial; ++axis) {
-    order.push_back(axis);
-    order.push_back(spatial + axis);
+  // Each place in a block of the result, or phase, is a plain convolution by every stride-th tap.
+  Value w = kernel_in_blocks(node->inputs[1], strides, 0);
+  prim::Conv attributes = plain_conv(spatial);
+  Shape starts(node->rank(), 0);
+  for (int i = 0; i < spatial; ++i) {
+    const int64_t taps = w->shape[i + 1].hint();
+    w = slice(w, i + 1, taps - 1, taps, -1);
+    const int64_t skipped = std::min(original->pads_before[i] / strides[i], taps - 1);
+    const Dim overhang = (node->inputs[1]->shape[i + 1] - original->pads_after[i] - 1) / strides[i];
+    attributes.pads_before[i] = taps - 1 - skipped;
+    attributes.pads_after[i] = std::max<int64_t>(overhang.hint(), 0);
+    starts[i + 1] = original->pads_before[i] - skipped * strides[i];
   }
-  order.push_back(2 * spatial + 1);
-  return reshape(transpose(y, order), node->shape);
+  std::vector<int> phases_first = identity_order(w->rank());
+  std::rotate(phases_first.begin(), phases_first.begin() + spatial + 1, phases_first.end() - 1);
+  w = transpose(w, phases_first);
+  const Shape tile(w->shape.begin(), w->shape.begin() + spatial + 1);
+  Shape kernel(w->shape.begin() + spatial, w->shape.end());
+  kernel[0] = product(tile);
+  const Value y = conv(node->inputs[0], reshape(w, kernel), attributes);
+
+  // [n, rows, columns, phases, phases, o] becomes [n, rows, phases, columns, phases, o].
+  Shape tiles(y->shape.begin(), y->shape.end() - 1);
+  tiles.insert(tiles.end(), tile.begin(), tile.end());
+  std::vector<int> order = identity_order(2 * spatial + 2);
+  Shape whole = node->shape;
+  for (int i = 0; i < spatial; ++i) {
+    order[2 * i + 1] = 1 + i;
+    order[2 * i + 2] = 1 + spatial + i;
+    whole[i + 1] = y->shape[i + 1] * strides[i];
+  }
+  return slice(reshape(transpose(reshape(y, tiles), order), whole), starts,
+               std::vector<int64_t>(node->rank(), 1), node->shape);
 }
 
 }  // namespace ingot::passes

@@ -10,6 +10,8 @@ namespace ingot::passes {
 /// Constant, though perhaps repeated along axes that are not.
 inline bool is_fixed(const ir::Value& x) { return ir::unbroadcast(x)->is_constant; }
 
+inline int64_t stored_size(const ir::Value& x) { return ir::unbroadcast(x)->size().hint(); }
+
 inline bool is_filled_with(const ir::Value& x, double value) {
   return ir::uniform_value(x) == value;
 }

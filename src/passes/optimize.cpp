@@ -19,13 +19,14 @@ constexpr Rule kRecognize[] = {
     {"weights on the right", put_weights_right},
     {"pointwise conv", pointwise_conv_to_matmul},
     {"patch conv", patch_conv_to_matmul},
-    {"tiling conv", tiling_conv_to_matmul},
+    {"transposed conv", transposed_conv_by_phases},
 };
 
 /// Once channels are last, and anchors stand next to what surrounds them.
 constexpr Rule kFold[] = {
     {"neutral operand", drop_neutral_operand},
     {"map before reshape", map_before_reshape},
+    {"map before row view", map_before_row_view},
     {"negated constant", add_negated_constant},
     {"reciprocal", multiply_by_reciprocal},
     {"combined constants", combine_constants},
@@ -43,6 +44,8 @@ constexpr Rule kReorder[] = {
     {"projection of concat", split_projection_of_concat},
     {"concat of whole producer", concat_whole_producer},
     {"long reduction", split_long_reduction},
+    {"space to depth", space_to_depth},
+    {"spread gate", spread_gate},
     {"combined constants", combine_constants},
 };
 

@@ -20,7 +20,6 @@ RuleFunction recognize_gelu;
 RuleFunction add_negated_constant;
 RuleFunction multiply_by_reciprocal;
 RuleFunction combine_constants;
-RuleFunction map_before_reshape;
 
 // attention.cpp
 RuleFunction recognize_attention;
@@ -37,7 +36,13 @@ RuleFunction split_long_reduction;
 RuleFunction fold_padding;
 RuleFunction pointwise_conv_to_matmul;
 RuleFunction patch_conv_to_matmul;
-RuleFunction tiling_conv_to_matmul;
+RuleFunction transposed_conv_by_phases;
+RuleFunction space_to_depth;
+
+// epilogues.cpp
+RuleFunction map_before_reshape;
+RuleFunction map_before_row_view;
+RuleFunction spread_gate;
 
 // weights.cpp
 RuleFunction put_weights_right;

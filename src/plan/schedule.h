@@ -36,6 +36,8 @@ struct Target {
   std::function<bool(const ir::Node&)> has_attention = [](const ir::Node&) { return true; };
   /// In elements.
   int64_t row_alignment = 1;
+  /// A strided convolution of very few channels is rearranged to have a multiple of this many.
+  int64_t conv_channel_multiple = 1;
   /// The arithmetic that takes as long as starting one more dependent kernel.
   double flops_per_launch = 0;
   /// Reductions with fewer rows than this leave the device idle, and are split if they are long.

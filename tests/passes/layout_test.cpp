@@ -74,6 +74,35 @@ TEST_F(Layout, ConvolutionsThatTileBecomeMatMuls) {
   EXPECT_EQ(kernels(), "pointwise matmul matmul matmul conv");
 }
 
+TEST_F(Layout, ATransposedConvolutionBecomesAPlainOne) {
+  const Value x = image({2, symbols->add("height", 5), 6, 4});
+  for (const auto& [size, stride, padding] :
+       {std::array{4, 2, 1}, {3, 2, 0}, {3, 1, 1}, {5, 3, 4}}) {
+    const Value y = conv2d(x, 8, size, stride, padding, true);
+    compile({conv2d(y * unary(ScalarOp::Sigmoid, y), 4, 3, 1, 1)}, {{8}});
+    ASSERT_EQ(kernels(), "conv conv") << text(optimized);
+  }
+}
+
+TEST_F(Layout, AStemGetsWholeVectorsOfChannels) {
+  target = demanding_target();
+  const Value x = input({2, 3, symbols->add("height", 16), 13});
+  for (const auto& [size, stride, padding] :
+       {std::array{7, 2, 3}, {3, 2, 1}, {6, 2, 2}, {7, 4, 3}}) {
+    compile({conv2d(x, 8, size, stride, padding)}, {{9}, {10}, {11}});
+    ASSERT_EQ(kernels(), "pointwise conv");
+    EXPECT_TRUE(schedule.groups[1].as<plan::Conv>()->x.shape[3].is(4 * stride * stride));
+  }
+}
+
+TEST_F(Layout, ASmallGateIsAppliedByItsLastProjection) {
+  target = demanding_target();
+  const Value x = conv2d(image({1, 3, 4, 8}), 8, 3, 1, 1);
+  const Value hidden = relu(conv2d(reduce(ReduceOp::Sum, x, {2, 3}) / 12, 3, 1));
+  compile({conv2d(x * unary(ScalarOp::Sigmoid, conv2d(hidden, 8, 1)), 8, 1)});
+  EXPECT_EQ(kernels(), "conv rows matmul matmul matmul");
+}
+
 TEST_F(Layout, ARollIsReadInPlace) {
   const auto roll = [](const Value& x, int axis) {
     return concat({slice(x, axis, 2, 3), slice(x, axis, 0, 2)}, axis);

@@ -17,6 +17,7 @@ inline plan::Target demanding_target(DType float_type = DType::F32) {
                              std::all_of(strides.begin(), strides.end() - 1, is_aligned));
   };
   target.row_alignment = 8;
+  target.conv_channel_multiple = 16;
   target.flops_per_launch = 4e8;
   target.parallel_rows = 256;
   return target;

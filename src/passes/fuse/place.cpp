@@ -161,11 +161,14 @@ class Placer {
       read.first_reader = std::min(read.first_reader, state_.kernels[anchor.cluster].turn);
     };
 
+    // Failing the base, the kernel that computes it can store it rearranged at no cost.
     int base = id;
+    int rearranged = id;
     while (!slots_[base].is_leaf && slots_[base].value->is_strided_view()) {
       base = slots_[base].inputs[0];
+      if (slots_[rearranged].cluster == kNone) rearranged = base;
     }
-    for (const int source : {base, id}) {
+    for (const int source : {base, rearranged, id}) {
       Slot& slot = slots_[source];
       std::vector<Access> homes = slot.destinations;
       if (slot.is_given) homes.push_back(*slot.home);
