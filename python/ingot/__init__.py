@@ -1,5 +1,6 @@
 """Compile ONNX models into engines for NVIDIA GPUs and CPUs, and run them."""
 
+from ingot._custom_ops import GraphBuilder, register_op
 from ingot._native import (
     Context,
     DeviceError,
@@ -18,23 +19,27 @@ from ingot._native import (
     set_log_level,
 )
 from ingot._opening import build, load
+from ingot._queue import Queue
 
 __all__ = [
     "Context",
     "DeviceError",
     "Engine",
     "Error",
+    "GraphBuilder",
     "InputError",
     "ModelError",
     "OptionError",
     "OutOfMemory",
     "Overflow",
+    "Queue",
     "Tensor",
     "TensorInfo",
     "__version__",
     "build",
     "devices",
     "load",
+    "register_op",
     "set_log_callback",
     "set_log_level",
 ]

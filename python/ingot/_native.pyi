@@ -104,6 +104,29 @@ class Engine:
         per_layer: bool = False,
     ) -> dict[str, Any]: ...
 
+class Queue:
+    def __init__(
+        self,
+        engines: Sequence[Engine],
+        contexts: int,
+        capacity: int,
+        max_batch_size: int,
+        max_delay_us: int,
+        /,
+    ) -> None: ...
+    def submit(
+        self, inputs: _Tensors, done: Callable[[Callable[[], _Arrays]], object], /
+    ) -> None: ...
+    def close(self) -> None: ...
+
+type _AddNode = Callable[[str, list[str], dict[str, Any], int], list[str]]
+
+def register_op(
+    domain: str,
+    op_type: str,
+    definition: Callable[[_AddNode, list[str], dict[str, Any]], list[str]] | None,
+    /,
+) -> None: ...
 def build_bytes(model: bytes, settings: _Settings, cache: bool, /) -> Engine: ...
 def build_file(model: _Path, settings: _Settings, cache: bool, /) -> Engine: ...
 def load_bytes(engine: bytes, settings: _Settings, /) -> Engine: ...

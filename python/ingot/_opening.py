@@ -11,11 +11,16 @@ type Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 def build(model: Source | Any, *, cache: bool = False, **options: Any) -> _native.Engine:
-    """Compile an ONNX model: a path, its bytes or an `onnx.ModelProto`.
+    """Compile an ONNX model: a path, its bytes or an `onnx.ModelProto`. Or a `torch.nn.Module`,
+    which needs `example_inputs`, and takes `dynamic_shapes` as `torch.onnx.export` does.
 
     The options are those of `ingot build`, with `_` for `-`. Those with names are dictionaries.
     With `cache`, the finished engine is looked for in the cache folder, and kept there.
     """
+    if hasattr(model, "named_parameters"):
+        from ingot._pytorch import build_module
+
+        return build_module(model, lambda path, **rest: build(path, cache=cache, **rest), **options)
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
     if isinstance(model, bytes | bytearray | memoryview):

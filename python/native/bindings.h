@@ -26,6 +26,9 @@ DType to_dtype(nb::handle dtype);
 /// A name from a model, which need not be valid UTF-8.
 nb::str to_str(std::string_view text);
 
+/// A reference that any thread may drop.
+std::shared_ptr<PyObject> share(nb::handle object);
+
 template <class Call>
 auto without_gil(const Call& call) {
   const nb::gil_scoped_release release;
@@ -35,5 +38,7 @@ auto without_gil(const Call& call) {
 void bind_tensor(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_vision(nb::module_& module);
+void bind_queue(nb::module_& module);
+void bind_custom_ops(nb::module_& module);
 
 }  // namespace ingot::python

@@ -44,11 +44,7 @@ void bind_errors(nb::module_& module) {
 
 void set_callback(nb::handle function) {
   if (function.is_none()) return set_log_callback(nullptr);
-  const std::shared_ptr<PyObject> held(function.inc_ref().ptr(), [](PyObject* object) {
-    const nb::gil_scoped_acquire gil;
-    Py_DECREF(object);
-  });
-  set_log_callback([held](LogLevel level, std::string_view message) {
+  set_log_callback([held = share(function)](LogLevel level, std::string_view message) {
     const nb::gil_scoped_acquire gil;
     try {
       nb::handle(held.get())(name_of(level), to_str(message));
@@ -81,6 +77,14 @@ nb::list list_devices() {
 }
 
 }  // namespace
+
+std::shared_ptr<PyObject> share(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* held) {
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(held);
+          }};
+}
+
 }  // namespace ingot::python
 
 NB_MODULE(_native, module) {
@@ -93,4 +97,6 @@ NB_MODULE(_native, module) {
   bind_tensor(module);
   bind_engine(module);
   bind_vision(module);
+  bind_queue(module);
+  bind_custom_ops(module);
 }

@@ -158,7 +158,8 @@ Program::~Program() = default;
 
 StagedRunner::Result Program::run_staged(plan::Stream& stream,
                                          std::span<const Tensor> inputs) const {
-  return partition_ ? partition_->run(stream, inputs) : stages_.run(stream, inputs);
+  return partition_ ? partition_->run(stream, inputs)
+                    : stages_.run(stream, inputs, types_.may_use(DType::F16));
 }
 
 Call Program::bind(std::span<const Shape> shapes) {

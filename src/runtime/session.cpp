@@ -169,7 +169,6 @@ void Session::run_until_right(std::span<const Tensor> inputs, const Destination&
     // With no narrow layer left, an overflow is the model's own cast, and its result is right.
     if (!faults.overflow || !program_->types().may_use(DType::F16)) {
       if (faults.bad_index) fail_on_index(engine_);
-      if (faults.overflow && call_.is_staged) throw Overflow("the model's own FP16 overflowed");
       return;
     }
     std::vector<Tensor> on_host;

@@ -127,11 +127,12 @@ struct Resources {
 /// One call.
 class Run {
  public:
-  Run(Resources& shared, Pool& pool, plan::Stream& stream)
+  Run(Resources& shared, Pool& pool, plan::Stream& stream, bool stops_on_overflow)
       : shared_(shared),
         program_(shared.importer->program()),
         pool_(pool),
         stream_(stream),
+        stops_on_overflow_(stops_on_overflow),
         slots_(program_.names.size()) {}
 
   StagedRunner::Result run(std::span<const Tensor> inputs) {
@@ -169,7 +170,7 @@ class Run {
   void wait() {
     const plan::Faults faults = stream_.wait();
     in_use_.clear();
-    if (faults.overflow || faults.bad_index) throw plan::Faults(faults);
+    if ((faults.overflow && stops_on_overflow_) || faults.bad_index) throw plan::Faults(faults);
   }
 
   void launch(const std::shared_ptr<const plan::Executable>& executable,
@@ -396,6 +397,7 @@ class Run {
   const onnx::Program& program_;
   Pool& pool_;
   plan::Stream& stream_;
+  bool stops_on_overflow_;
   onnx::Slots slots_;
   /// Memory outside the pool that queued work may still touch.
   std::vector<std::shared_ptr<void>> in_use_;
@@ -414,7 +416,8 @@ StagedRunner::StagedRunner(std::shared_ptr<const onnx::Importer> importer,
 
 StagedRunner::~StagedRunner() = default;
 
-StagedRunner::Result StagedRunner::run(plan::Stream& stream, std::span<const Tensor> inputs) const {
+StagedRunner::Result StagedRunner::run(plan::Stream& stream, std::span<const Tensor> inputs,
+                                       bool stops_on_overflow) const {
   std::unique_lock lock(shared_->mutex);
   auto& idle = shared_->idle_pools;
   if (idle.empty()) idle.push_back(std::make_unique<Pool>());
@@ -422,7 +425,7 @@ StagedRunner::Result StagedRunner::run(plan::Stream& stream, std::span<const Ten
   idle.pop_back();
   lock.unlock();
 
-  Result result = Run(*shared_, *pool, stream).run(inputs);
+  Result result = Run(*shared_, *pool, stream, stops_on_overflow).run(inputs);
   pool->end_call();
   lock.lock();
   idle.push_back(std::move(pool));

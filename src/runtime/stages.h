@@ -26,8 +26,10 @@ class StagedRunner {
     size_t kernels = 0;  // Launched in this call.
   };
 
-  /// Takes dense tensors on the back end's device, by position. Waits for the stream.
-  Result run(plan::Stream& stream, std::span<const Tensor> inputs) const;
+  /// Takes dense tensors on the back end's device, by position. Waits for the stream. Where no
+  /// layer was narrowed, an overflow is the model's own cast, and `stops_on_overflow` is false.
+  Result run(plan::Stream& stream, std::span<const Tensor> inputs,
+             bool stops_on_overflow = true) const;
 
  private:
   struct Shared;
