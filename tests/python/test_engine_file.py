@@ -1,0 +1,142 @@
+"""Saving and loading, and the cache folder."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from runtime_models import assert_right, noise, perceptron, reference, save
+
+import ingot
+
+MODEL = perceptron()
+FEEDS = {"x": noise(4, 64)}
+PROFILE = {"x": ((1, 64), (4, 64), (16, 64))}
+FIXTURES = Path(__file__).parent / "format_1"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_same_bits_after_loading(tmp_path, device, precision):
+    engine = ingot.build(MODEL, device=device, precision=precision, profile=PROFILE)
+    engine.save(tmp_path / "a.ingot")
+    assert (tmp_path / "a.ingot").read_bytes() == engine.serialize()
+    for source in (tmp_path / "a.ingot", engine.serialize()):
+        loaded = ingot.load(source, device)
+        np.testing.assert_array_equal(loaded.run(FEEDS)["y"], engine.run(FEEDS)["y"])
+        assert loaded.serialize() == engine.serialize()
+    assert_right(ingot.load(tmp_path / "a.ingot", "cpu").run(FEEDS), MODEL, FEEDS, 0.02)
+    assert_right(
+        ingot.load(engine.serialize(), device, recompile=True).run(FEEDS), MODEL, FEEDS, 0.02
+    )
+
+
+def test_narrow_weights_are_stored_narrow():
+    def size(**options):
+        return len(ingot.build(MODEL, device="cpu", **options).serialize())
+
+    pinned = size(precision="fp16", layer_precision={"y": "fp32"})
+    assert size(precision="fp16") < 0.52 * size() < pinned < 0.7 * size()
+
+
+def test_file_holds_a_valid_onnx_model(tmp_path):
+    """Follows docs/engine-format.md."""
+    content = ingot.build(MODEL, device="cpu", precision="fp16").serialize()
+    at, sections = 16, []
+    for _ in ("settings", "graph", "kernels"):
+        (size,) = struct.unpack_from("<Q", content, at)
+        sections.append(content[at + 8 : at + 8 + size])
+        at += 8 + size
+    (tmp_path / "model.onnx").write_bytes(sections[1])
+    (tmp_path / "weights").write_bytes(content[(at + 8 + 63) // 64 * 64 : -8])
+    model = onnx.load(tmp_path / "model.onnx")
+    onnx.checker.check_model(model)
+    assert_right(reference(model, FEEDS), MODEL, FEEDS)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_engines_of_format_1_still_open(device, precision):
+    engine = ingot.load(FIXTURES / f"perceptron_{precision}.engine", device)
+    with np.load(FIXTURES / "perceptron.npz") as sample:
+        tolerance = {"fp32": 1e-5, "fp16": 1e-2}[precision]
+        np.testing.assert_allclose(engine.run([sample["x"]])["y"], sample["y"], atol=tolerance)
+
+
+def test_any_damage_is_refused():
+    content = ingot.build(MODEL, device="cpu").serialize()
+    for at in [*range(0, 1024, 7), *range(1024, len(content), 997), len(content) - 1]:
+        for spoilt in (content[:at], content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]):
+            with pytest.raises(ingot.ModelError):
+                ingot.load(spoilt, "cpu")
+    with pytest.raises(ingot.ModelError, match="format 2.*later release"):
+        ingot.load(content[:8] + struct.pack("<Q", 2) + content[16:], "cpu")
+
+
+def test_saving_over_a_loaded_engine(tmp_path, device):
+    path = tmp_path / "a.ingot"
+    ingot.build(MODEL, device=device).save(path)
+    loaded = ingot.load(path, device)
+    ingot.build(perceptron(seed=1), device=device).save(path)
+    assert_right(loaded.run(FEEDS), MODEL, FEEDS)
+
+
+def test_full_disk_keeps_the_earlier_engine(command_line, tmp_path):
+    save(MODEL, tmp_path / "model.onnx")
+    (tmp_path / "model.ingot").write_text("earlier")
+    result = command_line("build", "model.onnx", status=1, prelude="ulimit -f 16")
+    assert "cannot write model.ingot" in result.stderr
+    assert (tmp_path / "model.ingot").read_text() == "earlier"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.ingot", "model.onnx"]
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("INGOT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def cached_engines(cache):
+    return {path.name: path.stat().st_ino for path in cache.glob("engines/*.ingot")}
+
+
+def test_cache_goes_by_content_and_options(cache, tmp_path, device):
+    first = save(MODEL, tmp_path / "first.onnx")
+    ingot.build(first, device=device, cache=True)
+    before = cached_engines(cache)
+    second = ingot.build(save(MODEL, tmp_path / "second.onnx"), device=device, cache=True)
+    assert (len(before), cached_engines(cache), second.name) == (1, before, "second")
+    ingot.build(first, device=device, cache=True, rebuild=True)
+    assert cached_engines(cache).keys() == before.keys() and cached_engines(cache) != before
+    ingot.build(first, device=device, cache=True, profile=PROFILE)
+    assert len(cached_engines(cache)) == 2
+
+
+def test_cache_sees_new_external_weights(cache, tmp_path, device):
+    for seed in (0, 1):
+        path = tmp_path / "model.onnx"
+        (tmp_path / "data").unlink(missing_ok=True)
+        onnx.save(perceptron(seed), path, save_as_external_data=True, location="data")
+        assert_right(
+            ingot.build(path, device=device, cache=True).run(FEEDS), perceptron(seed), FEEDS
+        )
+    assert len(cached_engines(cache)) == 2
+
+
+def test_damaged_or_unusable_cache(cache, device, monkeypatch):
+    ingot.build(MODEL, device=device, cache=True).run(FEEDS)
+    for path in cache.glob("*/*"):
+        path.write_bytes(path.read_bytes()[:-3] + b"bad")
+    assert_right(ingot.build(MODEL, device=device, cache=True).run(FEEDS), MODEL, FEEDS)
+    (cache / "obstacle").write_text("")
+    monkeypatch.setenv("INGOT_CACHE_DIR", str(cache / "obstacle"))
+    assert_right(ingot.build(MODEL, device=device, cache=True).run(FEEDS), MODEL, FEEDS)
+
+
+def test_cache_is_bounded_and_spares_other_files(cache, monkeypatch):
+    monkeypatch.setenv("INGOT_CACHE_SIZE", "250K")
+    (cache / "engines").mkdir(parents=True)
+    (cache / "engines" / "mine.ingot").write_text("keep me")
+    for seed in range(5):
+        ingot.build(perceptron(seed), device="cpu", cache=True)
+    assert len(cached_engines(cache)) == 3
+    assert (cache / "engines" / "mine.ingot").read_text() == "keep me"
