@@ -132,7 +132,7 @@ def test_context_outlives_its_engine(device):
 
 def test_index_out_of_range(device):
     engine = ingot.build(lookup(), device=device)
-    with pytest.raises(ingot.InputError, match="out of range.*'ids'"):
+    with pytest.raises(ingot.InputError, match=r"out of range.*'ids'"):
         engine.run([np.array([3, 10])])
     context = engine.context()
     context.enqueue([engine.to_device(np.array([-11]))], [engine.allocate("float32", (1, 4))])

@@ -68,7 +68,7 @@ def test_any_damage_is_refused():
         for spoilt in (content[:at], content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]):
             with pytest.raises(ingot.ModelError):
                 ingot.load(spoilt, "cpu")
-    with pytest.raises(ingot.ModelError, match="format 2.*later release"):
+    with pytest.raises(ingot.ModelError, match=r"format 2.*later release"):
         ingot.load(content[:8] + struct.pack("<Q", 2) + content[16:], "cpu")
 
 
