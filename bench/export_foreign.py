@@ -224,10 +224,10 @@ def mask_rcnn(photos: Path, path: Path) -> Feeds:
         rpn_post_nms_top_n_test=100,
         box_detections_per_img=12,
     )
-    # Batch statistics keep the activations of random weights in range.
-    with torch.no_grad():
-        for _ in range(30):
-            net.backbone.train()(next(pictures(photos, (64, 64)))[None] * 4 - 2)
+    # Undamped, random residual blocks magnify rounding errors until other boxes win.
+    for name, weight in net.named_parameters():
+        if name.endswith("bn3.weight"):
+            nn.init.constant_(weight, 0.1)
     return on_photos(net, photos, path, (320, 256), (256, 352), (300, 300))
 
 

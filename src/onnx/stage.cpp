@@ -165,12 +165,13 @@ class StageBuilder {
     }
     for (const auto& [variable, memory] : memories_) {
       stage_.definitions.emplace_back(variable, recipe_of(memory, true));
+      stage_.memories.push_back(variable);
     }
   }
 
   void add_finished(const Block& block, const std::unordered_set<Variable>& needed) {
     std::unordered_set<Variable> kept(block.captures.begin(), block.captures.end());
-    for (const auto& [variable, memory] : memories_) kept.insert(variable);
+    kept.insert(stage_.memories.begin(), stage_.memories.end());
     for (const Variable variable : stage_.uses) {
       if (!needed.contains(variable) && !kept.contains(variable))
         stage_.finished.push_back(variable);

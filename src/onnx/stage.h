@@ -80,6 +80,8 @@ struct Stage {
   std::vector<const Step*> hosted;
   /// The variables that nothing needs any more.
   std::vector<Variable> finished;
+  /// The memories of stopped steps. They must not outlive this run of the block.
+  std::vector<Variable> memories;
   /// Absent for the last stage of a block.
   std::optional<Progress> next;
   /// Of the last stage: the block's outputs. The model's own are the graph's, or else empty.

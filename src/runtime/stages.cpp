@@ -240,6 +240,7 @@ class Run {
     for (size_t i = 0; i < inputs.size(); ++i) slots_[block.inputs[i]] = std::move(inputs[i]);
     const onnx::Progress start(block);
     StagePtr compiled;
+    std::vector<onnx::Variable> memories;
     while (true) {
       const onnx::Progress& progress = compiled ? *compiled->stage.next : start;
       slots_[program_.entropy] =
@@ -248,7 +249,10 @@ class Run {
       compiled = std::move(found);
       std::vector<Slot> results =
           run_stage(*compiled, std::move(arguments), &block == &program_.main);
-      if (!compiled->stage.next) return results;
+      std::ranges::copy(compiled->stage.memories, std::back_inserter(memories));
+      if (compiled->stage.next) continue;
+      for (const onnx::Variable memory : memories) slots_[memory] = {};
+      return results;
     }
   }
 

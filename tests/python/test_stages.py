@@ -117,6 +117,19 @@ def test_nested_loops_over_a_sequence(rounds):
     check(model, {"x": noise(rounds, 3)})
 
 
+def test_each_round_reads_its_own_sizes():
+    model = parse(
+        """g (float[9] x, int64[n,1] ends) => (float[n] sums) {
+            sums = Scan<num_scan_inputs=1, body = step (int64[1] end) => (float sum) {
+                part = Slice(x, zeros, end)
+                sum = ReduceSum<keepdims=0>(part)
+            }>(ends)
+        }""",
+        zeros=[0],
+    )
+    check(model, {"x": noise(9), "ends": np.int64([[3], [7], [1], [0], [9], [-2], [50], [3]])})
+
+
 @pytest.mark.parametrize("length", [2, 70])
 def test_scan_along_other_axes(length):
     model = parse(
