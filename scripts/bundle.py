@@ -58,7 +58,7 @@ def archive(folder: Path, level: int, last: bool) -> bytes:
 
 
 def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    return member.replace(uid=0, gid=0, uname="", gname="")
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def packed_libraries(libraries: list[Path]) -> bytes:
