@@ -33,6 +33,8 @@ include(cmake/Components.cmake)
 
 # Each component is a static library of every .cpp file under its folders.
 ingot_component(ir FOLDERS ir support LINK fmt::fmt spdlog::spdlog PkgConfig::xxhash Threads::Threads)
+# The static libgcc converts half floats, which the shared one of older systems cannot.
+target_link_libraries(ingot_ir PUBLIC gcc)
 ingot_component(plan LINK ingot_ir)
 ingot_component(onnx LINK ingot_ir protobuf_lite_static)
 ingot_component(passes LINK ingot_plan)
