@@ -96,4 +96,18 @@ Value combine_constants(const Value& node, const Rewriter& context) {
   return nullptr;
 }
 
+Value combine_biases(const Value& node, const Rewriter& context) {
+  if (!node->is(Add)) return nullptr;
+  const WithConstant a = with_constant(Add, node->inputs[0]);
+  const WithConstant b = with_constant(Add, node->inputs[1]);
+  const auto is_free = [&](const Value& x) {
+    return context.has_one_user(x) && context.is_noisy(x);
+  };
+  if (!a || !b || !std::ranges::all_of(node->inputs, is_free) || !is_per_channel(a.constant) ||
+      !is_per_channel(b.constant)) {
+    return nullptr;
+  }
+  return a.x + b.x + (a.constant + b.constant);
+}
+
 }  // namespace ingot::passes

@@ -49,6 +49,11 @@ constexpr Rule kReorder[] = {
     {"combined constants", combine_constants},
 };
 
+constexpr Rule kTidy[] = {
+    {"combined constants", combine_constants},
+    {"combined biases", combine_biases},
+};
+
 }  // namespace
 
 ir::Graph optimize(const ir::Graph& graph, const plan::Target& target) {
@@ -57,7 +62,9 @@ ir::Graph optimize(const ir::Graph& graph, const plan::Target& target) {
   result = Rewriter::run(result, target, kFold);
   result = merge_siblings(result, target);
   result = Rewriter::run(result, target, kReorder);
-  return narrow_to_slices(result);
+  result = narrow_to_slices(result);
+  if (!target.matmul_row_moments) return result;
+  return Rewriter::run(fold_norms(result, target), target, kTidy);
 }
 
 }  // namespace ingot::passes

@@ -20,6 +20,7 @@ RuleFunction recognize_gelu;
 RuleFunction add_negated_constant;
 RuleFunction multiply_by_reciprocal;
 RuleFunction combine_constants;
+RuleFunction combine_biases;
 
 // attention.cpp
 RuleFunction recognize_attention;
@@ -62,6 +63,8 @@ RuleFunction split_projection_of_concat;
 ir::Graph choose_layouts(const ir::Graph& graph);
 /// Turns the projections of one value into a single wider one.
 ir::Graph merge_siblings(const ir::Graph& graph, const plan::Target& target);
+/// Leaves a norm's statistics to the kernels of the projections that read it.
+ir::Graph fold_norms(const ir::Graph& graph, const plan::Target& target);
 /// Computes only the part of each node that slices go on to read.
 ir::Graph narrow_to_slices(const ir::Graph& graph);
 

@@ -1,5 +1,7 @@
 // Rules that move arithmetic into constant weights.
 
+#include "passes/weights.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -14,7 +16,15 @@ using enum ScalarOp;
 
 namespace {
 
-/// Whether an anchor's weights keep their precision when they take in a scale.
+/// Whether x was just scaled by a statistic of its rows, and so suits a narrow type.
+bool is_normalized(const Value& x) {
+  return x->is(Mul) && std::ranges::any_of(x->inputs, [](const Value& factor) {
+           return factor->is<prim::Broadcast>() && factor->inputs[0]->is(Rsqrt);
+         });
+}
+
+}  // namespace
+
 bool can_absorb(const Value& anchor, const Value& scale, const plan::Target& target) {
   if (!is_float(anchor->dtype) || !anchor->inputs[1]->is_constant || !is_per_channel(scale)) {
     return false;
@@ -28,14 +38,14 @@ bool can_absorb(const Value& anchor, const Value& scale, const plan::Target& tar
   return largest >= 1 / limit && largest <= limit;
 }
 
-/// Whether x was just scaled by a statistic of its rows, and so suits a narrow type.
-bool is_normalized(const Value& x) {
-  return x->is(Mul) && std::ranges::any_of(x->inputs, [](const Value& factor) {
-           return factor->is<prim::Broadcast>() && factor->inputs[0]->is(Rsqrt);
-         });
+bool can_sum_rows(const Value& node, const plan::Target& target) {
+  constexpr double kMostFlops = 40e9;
+  return target.matmul_row_moments && is_projection(node) && !node->is_constant &&
+         node->dtype == DType::F32 && size_of(target.float_type(*node)) == 2 &&
+         2 * static_cast<double>(node->size().hint()) *
+                 static_cast<double>(node->inputs[1]->shape[1].hint()) <=
+             kMostFlops;
 }
-
-}  // namespace
 
 Value put_weights_right(const Value& node, const Rewriter& /*context*/) {
   if (!node->is<prim::MatMul>() || node->rank() < 2 || !is_fixed(node->inputs[0])) return nullptr;

@@ -60,6 +60,10 @@ std::string text(const Expr& expr) {
       return std::string(name_of(expr.op)) + args;
     case Expr::Kind::Reduce:
       return fmt::format("reduce {}{}", name_of(expr.reduce), args);
+    case Expr::Kind::RowSum:
+      return "row sum";
+    case Expr::Kind::RowSquares:
+      return "row squares";
     case Expr::Kind::Accumulator:
       break;
   }

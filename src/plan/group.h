@@ -32,6 +32,8 @@ struct Expr {
     Map,          // `op` of `args`.
     Reduce,       // `reduce` of args[0] over the group's reduced axes.
     Accumulator,  // The anchor's result.
+    RowSum,       // Of the row of a MatMul's operand a, as stored. F32.
+    RowSquares,   // The sum of the squares of that row.
   };
 
   Kind kind = Kind::Literal;
@@ -54,7 +56,7 @@ struct Expr {
 };
 
 /// Writes an expression, converted to the buffer's type. No two positions share an element, except
-/// along the reduced axes for a value that is stored once a row.
+/// along the reduced axes, or a MatMul's columns, for a value that is stored once a row.
 struct Store {
   ExprId value = kNoExpr;
   Access access;

@@ -38,6 +38,8 @@ struct Target {
   int64_t row_alignment = 1;
   /// A strided convolution of very few channels is rearranged to have a multiple of this many.
   int64_t conv_channel_multiple = 1;
+  /// Whether a MatMul of 16-bit operands, with a constant b, can give RowSum and RowSquares.
+  bool matmul_row_moments = false;
   /// The arithmetic that takes as long as starting one more dependent kernel.
   double flops_per_launch = 0;
   /// Reductions with fewer rows than this leave the device idle, and are split if they are long.

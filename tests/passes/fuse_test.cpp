@@ -46,7 +46,7 @@ TEST_F(Fuse, AnOperandIsCopiedOnlyIfTheTargetAsks) {
 TEST_F(Fuse, ActivationsAreNarrowAndStatisticsWide) {
   target = demanding_target(DType::F16);
   const Value x = linear(input({4, 8}), 64);
-  compile({reduce(ReduceOp::Sum, x * x, {1}) * linear(x, 4)});
+  compile({reduce(ReduceOp::Max, x * x, {1}) * linear(x, 4)});
   EXPECT_EQ(arena_buffers(DType::F16), 2);
   EXPECT_EQ(arena_buffers(DType::F32), 1);
 }

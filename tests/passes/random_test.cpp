@@ -12,7 +12,7 @@
 namespace ingot::passes {
 namespace {
 
-/// Gives a graph's outputs for the inputs and bindings.
+/// Gives a graph's outputs for the inputs and bindings. Null for a graph that does not suit a test.
 using Runner = std::function<std::vector<Tensor>(std::span<const Tensor>, ir::Bindings)>;
 using Compiler = std::function<Runner(const ir::Graph&, const plan::Target&)>;
 
@@ -38,19 +38,25 @@ void check_random_graphs(const Compiler& compile) {
         test::random_graph(seed, {.steps = 2 + seed % 17, .dynamic = seed % 3 == 0});
     const plan::Target target = seed % 2 == 0 ? plan::Target() : test::demanding_target();
     try {
-      ASSERT_TRUE(matches(random, compile(random.graph, target))) << "seed " << seed << "\n"
-                                                                  << text(random.graph);
+      const Runner run = compile(random.graph, target);
+      ASSERT_TRUE(!run || matches(random, run)) << "seed " << seed << "\n" << text(random.graph);
     } catch (const std::exception& error) {
       FAIL() << error.what() << " for seed " << seed << "\n" << text(random.graph);
     }
   }
 }
 
-Runner fused(const ir::Graph& graph, const plan::Target& target) {
-  return [schedule = fuse(graph, target)](auto inputs, auto bindings) {
+Runner runner_of(plan::Schedule schedule) {
+  return [schedule = std::move(schedule)](auto inputs, auto bindings) {
     return test::run_schedule(schedule, inputs, bindings);
   };
 }
+
+Runner fused(const ir::Graph& graph, const plan::Target& target) {
+  return runner_of(fuse(graph, target));
+}
+
+DType widened(DType dtype) { return dtype == DType::F16 ? DType::F32 : dtype; }
 
 TEST(RandomGraphs, OptimizeKeepsResults) {
   check_random_graphs([](const ir::Graph& graph, const plan::Target& target) {
@@ -79,13 +85,18 @@ TEST(RandomGraphs, ServeAsManyShapesAfterwards) {
   }
 }
 
-TEST(RandomGraphs, NarrowStorageMakesValidSchedules) {
-  const plan::Target target = test::demanding_target(DType::F16);
-  for (int seed = 0; seed < graph_count(); ++seed) {
-    const test::RandomGraph random = test::random_graph(seed);
-    const Runner run = fused(optimize(random.graph, target), target);
-    ASSERT_NO_THROW(run(test::random_inputs(random.graph), {})) << "seed " << seed;
-  }
+TEST(RandomGraphs, SchedulesForNarrowTypesKeepResults) {
+  check_random_graphs([](const ir::Graph& graph, const plan::Target& /*target*/) {
+    const plan::Target target = test::demanding_target(DType::F16);
+    plan::Schedule schedule = fuse(optimize(graph, target), target);
+    // Without the rounding, a wrong element stands out.
+    for (plan::Group& group : schedule.groups) group.operand_type = widened(group.operand_type);
+    for (plan::Buffer& buffer : schedule.buffers) {
+      if (buffer.dtype == DType::F16 && buffer.constant) return Runner();
+      buffer.dtype = widened(buffer.dtype);
+    }
+    return runner_of(std::move(schedule));
+  });
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ inline plan::Target demanding_target(DType float_type = DType::F32) {
   };
   target.row_alignment = 8;
   target.conv_channel_multiple = 16;
+  target.matmul_row_moments = true;
   target.flops_per_launch = 4e8;
   target.parallel_rows = 256;
   return target;

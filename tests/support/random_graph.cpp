@@ -268,7 +268,11 @@ class Generator {
   Value normalize(const Value& x) {
     const std::vector<int> axes = some_axes(x);
     const Value centred = x - mean(x, axes);
-    return affine(centred / unary(ScalarOp::Sqrt, mean(centred * centred, axes) + 0.1) + 0.5);
+    const Value y =
+        affine(centred / unary(ScalarOp::Sqrt, mean(centred * centred, axes) + 0.1) + 0.5);
+    if (!options_.anchors || chance(50)) return y;
+    if (chance(50)) values_.push_back(y);
+    return project(y);
   }
 
   Value look_up(const Value& x) {

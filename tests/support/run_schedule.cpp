@@ -144,6 +144,15 @@ class Runner {
     });
   }
 
+  Tensor row_moment(const plan::Operand& a, bool of_squares) const {
+    const Extents shape = ir::evaluate(a.shape, bindings_);
+    const Tensor rows = read(a.access.buffer, offsets(a.access, shape), DType::F32).reshaped(shape);
+    return compute({rows}, [&](const std::vector<ir::Value>& x) {
+      const ir::Value sums = ir::reduce(ir::ReduceOp::Sum, of_squares ? x[0] * x[0] : x[0], {2});
+      return ir::broadcast(sums, {shape[0], shape[1], row_length_});
+    });
+  }
+
   std::vector<int64_t> shifted(const plan::Access& access, plan::ExprId shift) const {
     std::vector<int64_t> where = offsets(access, extents_);
     if (shift != kNoExpr) {
@@ -189,6 +198,9 @@ class Runner {
           const ir::Shape rows = {count / row_length_, row_length_};
           return ir::broadcast(ir::reduce(expr.reduce, ir::reshape(x[0], rows), {1}), rows);
         });
+      case Expr::Kind::RowSum:
+      case Expr::Kind::RowSquares:
+        return row_moment(group.as<plan::MatMul>()->a, expr.kind == Expr::Kind::RowSquares);
       case Expr::Kind::Accumulator:
         break;
     }
@@ -205,7 +217,9 @@ class Runner {
 
     extents_ = ir::evaluate(group.extents, bindings_);
     const auto* rows = group.as<plan::Rows>();
-    row_length_ = count_of(std::span(extents_).last(rows ? rows->reduced_axes : 0));
+    const auto* matmul = group.as<plan::MatMul>();
+    const int row_axes = rows ? rows->reduced_axes : matmul ? matmul->column_axes : 0;
+    row_length_ = count_of(std::span(extents_).last(row_axes));
     values_.clear();
     for (const Expr& expr : group.exprs) values_.push_back(value_of(group, expr));
     for (const plan::Store& store : group.stores) {

@@ -32,6 +32,13 @@ Index row_index(const Kernel& kernel) {
   return index;
 }
 
+/// The position of a value that a cluster computes once a row. A MatMul's rows end in its columns.
+Index statistic_index(const Kernel& kernel) {
+  Index index = row_index(kernel);
+  if (kernel.reduced_axes.empty()) index.back() = 0;
+  return index;
+}
+
 void seed(State& state, int id, const Shape& extents, std::vector<int> reduced_axes) {
   Kernel& kernel = state.kernels.emplace_back();
   kernel.root = id;
@@ -44,6 +51,11 @@ void seed(State& state, int id, const Shape& extents, std::vector<int> reduced_a
 
 void visit_reduce(State& state, int id) {
   Slot& slot = state.slots[id];
+  if (slot.host != kNone) {
+    const int cluster = state.slots[slot.host].cluster;
+    join(state, slot, cluster, statistic_index(state.kernels[cluster]), true);
+    return;
+  }
   const Slot& operand = state.slots[slot.inputs[0]];
   const std::vector<int>& axes = slot.value->as<prim::Reduce>()->axes;
   const int cluster =
@@ -72,7 +84,8 @@ void visit_view(State& state, Slot& slot) {
     join(state, slot, operand.cluster, result_index(*slot.value, operand.index),
          operand.once_a_row);
   } else if (slot.value->is<prim::Broadcast>() && operand.once_a_row &&
-             same(slot.value->shape, kernel.extents) && same(operand.index, row_index(kernel)) &&
+             same(slot.value->shape, kernel.extents) &&
+             same(operand.index, statistic_index(kernel)) &&
              slot.value->size().hint() / operand.value->size().hint() <= kLongestRevisitedRow) {
     join(state, slot, operand.cluster, identity_index(kernel.extents), false);
   }

@@ -204,6 +204,9 @@ class Emitter {
     ExprId result = kNoExpr;
     if (value.is_anchor()) {
       result = add(make(Expr::Kind::Accumulator, value.dtype));
+    } else if (slot.host != kNone) {
+      const bool is_plain = slot.inputs[0] == state_.slots[slot.host].inputs[0];
+      result = add(make(is_plain ? Expr::Kind::RowSum : Expr::Kind::RowSquares, value.dtype));
     } else if (const auto* reduce = value.as<prim::Reduce>()) {
       Expr expr = make(Expr::Kind::Reduce, value.dtype);
       expr.reduce = reduce->op;

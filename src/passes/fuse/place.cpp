@@ -70,7 +70,8 @@ class Placer {
     const ir::Node& node = *slot.value;
     const bool is_statistic =
         slot.once_a_row &&
-        product(state_.kernels[slot.cluster].extents).hint() >= 32 * node.size().hint();
+        (state_.kernels[slot.cluster].reduced_axes.empty() ||
+         product(state_.kernels[slot.cluster].extents).hint() >= 32 * node.size().hint());
     return slot.follows_anchor && !is_statistic ? state_.target.float_type(node) : node.dtype;
   }
 
@@ -268,7 +269,7 @@ class Placer {
     Slot& slot = slots_[id];
     slot.writer = kernel;
     if (!slot.destinations.empty()) state_.kernels[kernel].stores.emplace_back(id, index);
-    if (slot.is_given) return;
+    if (slot.is_given || slot.host != kNone) return;
     const ir::Node& node = *slot.value;
     if (node.is<prim::Reduce>() && !slot.is_leaf) {
       add_use(slot.inputs[0], {kernel, 0, false, identity_index(state_.kernels[kernel].extents)});
@@ -296,7 +297,7 @@ class Placer {
   }
 
   bool is_worth_storing(const Slot& slot) const {
-    if (slot.depth < 0) return true;
+    if (slot.depth < 0) return !slot.uses.empty();
     // Padding only adds a condition to its operand's loads.
     if (slot.value->is<prim::Pad>() && slot.uses.size() == 1) return false;
     const bool is_cheap =

@@ -50,6 +50,7 @@ struct Slot {
   bool is_leaf = false;  // An input, or a constant that is evaluated beforehand.
   bool is_output = false;
   bool follows_anchor = false;
+  int host = kNone;  // Of a sum over rows: the MatMul whose kernel reads those rows, and sums them.
 
   int cluster = kNone;      // The kernel that it is a member of.
   Index index;              // A member's position, in terms of that kernel's extents.

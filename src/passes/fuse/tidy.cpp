@@ -111,6 +111,9 @@ void find_variation(Group& group) {
     }
     if (expr.kind == Expr::Kind::Position) expr.varies = uint32_t{1} << expr.axis;
     if (expr.kind == Expr::Kind::Accumulator) expr.varies = all;
+    if (expr.kind == Expr::Kind::RowSum || expr.kind == Expr::Kind::RowSquares) {
+      expr.varies = all >> group.as<plan::MatMul>()->column_axes;
+    }
     if (expr.kind == Expr::Kind::Reduce) expr.varies &= all >> rows->reduced_axes;
   }
 }
