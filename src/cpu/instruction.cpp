@@ -1,5 +1,7 @@
 #include "cpu/instruction.h"
 
+#include <ingot/error.h>
+
 #include <cmath>
 #include <cstring>
 
@@ -182,6 +184,9 @@ class Selector {
         return translate_map(id);
       case Expr::Kind::Reduce:
         return reduce(expr);
+      case Expr::Kind::RowSum:
+      case Expr::Kind::RowSquares:
+        throw Error("the CPU's MatMul does not sum its rows");
       case Expr::Kind::Accumulator:
         break;
     }
