@@ -40,7 +40,7 @@ ingot_component(onnx LINK ingot_ir protobuf_lite_static)
 ingot_component(passes LINK ingot_plan)
 ingot_component(cpu LINK ingot_plan hwy::hwy)
 ingot_component(cuda LINK ingot_plan cuda_headers ${CMAKE_DL_LIBS})
-ingot_component(runtime
+ingot_component(runtime FOLDERS runtime quantize
   LINK ingot_onnx ingot_passes ingot_cpu ingot_cuda ingot_vision
        nlohmann_json::nlohmann_json PkgConfig::libzip)
 ingot_component(vision

@@ -6,6 +6,7 @@
 #include <ingot/error.h>
 #include <ingot/log.h>
 #include <ingot/options.h>
+#include <ingot/quantize.h>
 #include <ingot/queue.h>
 #include <ingot/tensor.h>
 #include <ingot/vision.h>

@@ -18,7 +18,7 @@ from ingot._native import (
     set_log_callback,
     set_log_level,
 )
-from ingot._opening import build, load
+from ingot._opening import build, load, quantize
 from ingot._queue import Queue
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "build",
     "devices",
     "load",
+    "quantize",
     "register_op",
     "set_log_callback",
     "set_log_level",

@@ -1,4 +1,4 @@
-"""`build` and `load`, which pass their keywords on as the command line's text."""
+"""`build`, `load` and `quantize`, which pass their keywords on as the command line's text."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -34,6 +34,20 @@ def load(engine: Source, device: str = "auto", **options: Any) -> _native.Engine
     if isinstance(engine, bytes | bytearray | memoryview):
         return _native.load_bytes(bytes(engine), settings)
     return _native.load_file(os.fspath(engine), settings)
+
+
+def quantize(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    symmetric: bool = False,
+    power_of_two: bool = False,
+    tensorrt_cache: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """As `ingot quantize`. Gives `quantized_layers`, `widened_layers` and `error`."""
+    settings = _settings(options)
+    return _native.quantize(model, output, settings, symmetric, power_of_two, tensorrt_cache)
 
 
 def _settings(options: Mapping[str, Any]) -> list[tuple[str, str]]:

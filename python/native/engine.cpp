@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 #include <ingot/error.h>
+#include <ingot/quantize.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -189,6 +190,19 @@ void bind_opening(nb::module_& module) {
         return build(model, options);
       },
       Release());
+  module.def("quantize",
+             [](const Path& model, const Path& output, const Settings& settings, bool symmetric,
+                bool power_of_two, const std::optional<Path>& tensorrt_cache) {
+               const QuantizeReport result = without_gil([&] {
+                 return quantize(model, output, runtime::resolve_options(settings, model),
+                                 {symmetric, power_of_two, tensorrt_cache.value_or("")});
+               });
+               nb::dict summary;
+               summary["quantized_layers"] = result.quantized_layers;
+               summary["widened_layers"] = result.widened_layers;
+               summary["error"] = result.error;
+               return summary;
+             });
   module.def("load_bytes", [](const nb::bytes& engine, const Settings& settings) {
     return without_gil([&] { return load(span_of(engine), load_options(settings)); });
   });

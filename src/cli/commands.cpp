@@ -63,6 +63,10 @@ void check_output(const fs::path& output, const ModelArguments& model, const Arg
   if (!fs::is_fifo(output, ignored)) const runtime::AtomicFile probe(output);
 }
 
+std::string error_note(std::optional<double> error) {
+  return error ? fmt::format(", error {:.2g} against FP32", *error) : "";
+}
+
 template <class Report>
 void report(const Report& result, const Arguments& arguments) {
   if (arguments.json) {
@@ -83,12 +87,11 @@ void build_command(const ModelArguments& model, const Arguments& arguments) {
   check_output(output, model, arguments);
   const Engine engine = model.build(options);
   engine.save(output);
-  const std::optional<double> error = engine.accuracy().error;
   log::info("wrote {} ({}{}) in {:.1f} s", output.string(),
             name_of(engine.state()->settings().widening.everything
                         ? Precision::Fp32
                         : engine.state()->settings().precision),
-            error ? fmt::format(", error {:.2g} against FP32", *error) : "",
+            error_note(engine.accuracy().error),
             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 }
 
@@ -132,6 +135,13 @@ void inspect_command(const ModelArguments& model, const Arguments& arguments) {
              ? runtime::inspect(model.open({"shape"}), options.shape, arguments.per_layer)
              : runtime::inspect(model.path(), options),
          arguments);
+}
+
+void quantize_command(const ModelArguments& model, const Arguments& arguments) {
+  const QuantizeReport result =
+      quantize(model.path(), arguments.output, model.options(), arguments.quantize);
+  log::info("wrote {} ({} integer layers{})", arguments.output.string(), result.quantized_layers,
+            error_note(result.error));
 }
 
 void devices_command() { print(devices()); }

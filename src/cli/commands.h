@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ingot/benchmark.h>
+#include <ingot/quantize.h>
 
 #include "cli/model_arguments.h"
 
@@ -14,6 +15,7 @@ struct Arguments {
   std::filesystem::path against;
   std::filesystem::path trace;
   BenchmarkOptions benchmark;
+  QuantizeOptions quantize;
   bool per_layer = false;
   bool json = false;
 };
@@ -23,6 +25,7 @@ void run_command(const ModelArguments& model, const Arguments& arguments);
 void verify_command(const ModelArguments& model, const Arguments& arguments);
 void bench_command(const ModelArguments& model, const Arguments& arguments);
 void inspect_command(const ModelArguments& model, const Arguments& arguments);
+void quantize_command(const ModelArguments& model, const Arguments& arguments);
 void devices_command();
 
 /// Adds classify, detect, segment and depth.

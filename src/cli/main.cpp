@@ -96,6 +96,19 @@ void add_engine_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& inspect =
       add_command(app, arguments, "inspect", "Describe a model or an engine", inspect_command);
 
+  CLI::App& quantize = add_command(app, arguments, "quantize",
+                                   "Write a model as QDQ ONNX in 8 or 16 bits", quantize_command);
+  QuantizeOptions& scheme = arguments.quantize;
+  quantize.add_option("-o,--output", arguments.output, "The new model")
+      ->type_name("QDQ.onnx")
+      ->required();
+  quantize.add_flag("--symmetric", scheme.symmetric, "Signed activations with a zero point of 0");
+  quantize.add_flag("--power-of-two", scheme.power_of_two, "Symmetric, with such scales");
+  quantize
+      .add_option("--tensorrt-cache", scheme.tensorrt_cache,
+                  "Also write a TensorRT calibration cache for every tensor")
+      ->type_name("FILE");
+
   for (CLI::App* command : {&run, &verify, &bench}) {
     command
         ->add_option("-i,--input", arguments.inputs,

@@ -52,20 +52,16 @@ Placement place(const BuildOptions& options) {
 }
 
 /// What stands in for a type that has no kernels.
-Precision available(Precision wanted, Device device) {
-  if (wanted == Precision::Int16) return Precision::Fp16;
-  if (wanted != Precision::Int8 && wanted != Precision::Fp8) return wanted;
-  const Precision wider = device == Device() ? Precision::Fp32 : Precision::Fp16;
-  log::warning("there are no {} kernels yet, so those layers run in {}", name_of(wanted),
-               name_of(wider));
-  return wider;
+Precision available(Precision wanted) {
+  if (wanted == Precision::Fp8) log::warning("there are no fp8 kernels yet, so fp16 stands in");
+  return wanted == Precision::Int16 || wanted == Precision::Fp8 ? Precision::Fp16 : wanted;
 }
 
 /// All that follows from the options alone.
 Settings initial_settings(const BuildOptions& options, Device device) {
   const Precision wanted =
       options.precision.value_or(device == Device() ? Precision::Fp32 : Precision::Fp16);
-  Settings settings{.precision = available(wanted, device),
+  Settings settings{.precision = available(wanted),
                     .pins = options.layer_precision,
                     .disabled_ops = options.disable_ops,
                     .min_subgraph_size = options.min_subgraph_size,
@@ -76,7 +72,7 @@ Settings initial_settings(const BuildOptions& options, Device device) {
                     .built_by = std::string(version())};
   double tolerance = default_tolerance(settings.precision);
   for (LayerPrecision& pin : settings.pins) {
-    pin.precision = available(pin.precision, device);
+    pin.precision = available(pin.precision);
     tolerance = std::max(tolerance, default_tolerance(pin.precision));
   }
   settings.accuracy.tolerance = options.tolerance.value_or(tolerance);
@@ -95,7 +91,12 @@ void announce(const EngineState& engine, const LoadOptions& options) {
   if (options.device == "auto") {
     log::info("using {} ({})", name_of(engine.placement().device), device);
   }
-  if (engine.precision() != settings.precision && !settings.widening.everything) {
+  if (settings.widening.everything) return;
+  if (settings.precision == Precision::Int8 ||
+      std::ranges::count(settings.pins, Precision::Int8, &LayerPrecision::precision) > 0) {
+    log::warning("there are no int8 kernels yet: weights are stored in 8 bits, but run in {}",
+                 engine.placement().has_narrow_types() ? "fp16" : "fp32");
+  } else if (engine.precision() != settings.precision) {
     log::warning("{} has no {} kernels, so the engine runs in {} there", device,
                  name_of(settings.precision), name_of(engine.precision()));
   }
@@ -178,11 +179,12 @@ std::string cache_key(std::string_view content, const onnx::Model& model, const 
 }
 
 std::shared_ptr<EngineState> find_in_cache(const fs::path& path, const std::string& name,
-                                           const Placement& placement) {
+                                           Placement placement) {
   std::error_code ignored;
   if (!fs::exists(path, ignored)) return nullptr;
   try {
-    EngineFile file = parse_engine(map_file(path));
+    placement.mapping = map_file(path);
+    EngineFile file = parse_engine(placement.mapping);
     file.settings.name = name;
     mark_used(path);
     return open_engine(std::move(file), placement);
@@ -238,13 +240,16 @@ Engine build_model(onnx::Model model, std::string_view content, const fs::path& 
   }
 }
 
-Engine load_engine(const SharedBytes& content, std::string_view label, const LoadOptions& options) {
+Engine load_engine(const SharedBytes& content, bool is_mapped, std::string_view label,
+                   const LoadOptions& options) {
   try {
     EngineFile file = parse_engine(content);
     if (options.recompile) file.kernels.clear();
-    const auto engine = open_engine(std::move(file), {.device = choose_device(options.device),
-                                                      .threads = options.threads,
-                                                      .debug_sync = options.debug_sync});
+    const auto engine =
+        open_engine(std::move(file), {.device = choose_device(options.device),
+                                      .threads = options.threads,
+                                      .debug_sync = options.debug_sync,
+                                      .mapping = is_mapped ? content : SharedBytes()});
     announce(*engine, options);
     const Settings& settings = engine->settings();
     if (settings.built_for != engine->backend().name() || settings.built_by != version()) {
@@ -272,14 +277,14 @@ Engine build(std::span<const std::byte> model, const BuildOptions& options) {
 }
 
 Engine load(const fs::path& engine, const LoadOptions& options) {
-  return load_engine(map_file(engine), engine.string(), options);
+  return load_engine(map_file(engine), /*is_mapped=*/true, engine.string(), options);
 }
 
 Engine load(std::span<const std::byte> engine, const LoadOptions& options) {
   const auto copy = std::make_shared<Tensor>(DType::U8, Shape{std::ssize(engine)});
   std::ranges::copy(engine, static_cast<std::byte*>(copy->data()));
-  return load_engine({{static_cast<const char*>(copy->data()), engine.size()}, copy}, "the engine",
-                     options);
+  return load_engine({{static_cast<const char*>(copy->data()), engine.size()}, copy},
+                     /*is_mapped=*/false, "the engine", options);
 }
 
 }  // namespace ingot

@@ -141,7 +141,10 @@ void runtime::expand_custom_ops(onnx::Model& model) {
     expander.expand(function.body);
     if (expander.functions.size() > before) function.opsets[kDomain] = 1;
   }
-  if (!expander.functions.empty()) model.opsets[kDomain] = 1;
+  if (expander.functions.empty()) return;
+  constexpr int64_t kFirstWithOverloads = 10;
+  model.ir_version = std::max(model.ir_version, kFirstWithOverloads);
+  model.opsets[kDomain] = 1;
   model.functions.insert(model.functions.end(), expander.functions.begin(),
                          expander.functions.end());
 }

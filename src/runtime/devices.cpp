@@ -8,7 +8,6 @@
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "runtime/constants.h"
 #include "runtime/tensors.h"
 #include "support/log.h"
 
@@ -64,9 +63,6 @@ Device choose_device(std::string_view name) {
 
 std::shared_ptr<plan::Backend> make_backend(Device device, plan::BackendOptions options) {
   options.device_index = device.index;
-  options.evaluate = [threads = options.threads](const ir::Value& value) {
-    return evaluate_constant(value, threads);
-  };
   return device.kind == Device::Kind::Cpu ? cpu::make_backend(std::move(options))
                                           : cuda::make_backend(std::move(options));
 }

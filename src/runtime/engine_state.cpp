@@ -1,8 +1,9 @@
 #include "runtime/engine_state.h"
 
 #include <ingot/error.h>
+#include <sys/mman.h>
 
-#include "runtime/devices.h"
+#include "runtime/constants.h"
 #include "runtime/overflow.h"
 #include "runtime/session.h"
 #include "runtime/tensors.h"
@@ -17,7 +18,22 @@ constexpr int kMostPartialWidenings = 3;
 Precision precision_on(const Placement& placement, const Settings& settings) {
   const bool is_lacking = settings.precision == Precision::Tf32 ? placement.device == Device()
                                                                 : !placement.has_narrow_types();
-  return is_lacking || settings.widening.everything ? Precision::Fp32 : settings.precision;
+  if (is_lacking || settings.widening.everything) return Precision::Fp32;
+  return settings.precision == Precision::Int8 ? Precision::Fp16 : settings.precision;
+}
+
+/// They are read again if they are needed again.
+void release_pages(const SharedBytes& mapping) {
+  if (mapping.bytes.empty()) return;
+  madvise(const_cast<char*>(mapping.bytes.data()), mapping.bytes.size(), MADV_DONTNEED);
+}
+
+plan::ConstantEvaluator evaluator_for(const Placement& placement) {
+  return [placement](const ir::Value& value) {
+    // The CPU packs one weight after another into host memory, so this halves its peak.
+    if (placement.device == Device()) release_pages(placement.mapping);
+    return evaluate_constant(value, placement.threads);
+  };
 }
 
 }  // namespace
@@ -35,6 +51,7 @@ EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Setting
                                                         !settings_.widening.everything,
                                                 .target = placement_.target,
                                                 .debug_sync = placement_.debug_sync,
+                                                .evaluate = evaluator_for(placement_),
                                                 .cache = kernels_})),
       precision_(precision_on(placement_, settings_)) {
   if (settings_.outputs.size() != importer_->model().graph.outputs.size()) {
@@ -54,6 +71,7 @@ void EngineState::prepare() {
       current->prepare(shapes, tuned);
     }
   }
+  release_pages(placement_.mapping);
 }
 
 std::shared_ptr<Program> EngineState::program() const {
@@ -73,6 +91,7 @@ void EngineState::install(Widening widening) {
 }
 
 void EngineState::widen(const Program& failed, std::optional<std::span<const Tensor>> inputs) {
+  if (!may_widen_) throw Overflow("a value did not fit FP16");
   const std::scoped_lock lock(widening_mutex_);
   if (!is_current(&failed)) return;
   Widening widening = failed.types().widening();

@@ -17,6 +17,9 @@ struct Placement {
   /// Makes the CPU round as a GPU would, which is slower than its FP32.
   bool simulates_rounding = is_switched_on("INGOT_SIMULATE_ROUNDING");
 
+  /// The engine's file, if it is mapped. Its pages leave the process once the weights are packed.
+  SharedBytes mapping;
+
   bool has_narrow_types() const { return device != Device() || simulates_rounding; }
 };
 
@@ -48,6 +51,9 @@ class EngineState {
   /// host inputs at fault, where they are known, let it widen only the layers that need it.
   void widen(const Program& failed, std::optional<std::span<const Tensor>> inputs);
 
+  /// Makes `widen` throw Overflow, for an engine that is only on trial.
+  void forbid_widening() { may_widen_ = false; }
+
   /// Lends a session from the pool. One for tensors in device memory runs on the default stream,
   /// and thus after whatever made them.
   std::shared_ptr<Session> borrow_session(bool on_default_stream = false);
@@ -67,6 +73,7 @@ class EngineState {
 
   std::mutex widening_mutex_;
   int widenings_ = 0;
+  bool may_widen_ = true;
 
   mutable std::mutex mutex_;
   std::shared_ptr<Program> program_;

@@ -1,52 +1,11 @@
 #include "runtime/model_edits.h"
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
-#include "runtime/constants.h"
-
 namespace ingot::runtime {
-namespace {
-
-constexpr int64_t kLeastNarrowedElements = 1024;
-
-using Readers = std::unordered_multimap<std::string, const onnx::Node*>;
-
-/// The type in which the layers that multiply by a tensor, or look up rows in it, all run. F32 if
-/// they differ, or if anything else reads it.
-DType type_in_use(const std::string& tensor, const Readers& readers, const FloatTypes& types) {
-  static const std::set<std::string_view> kViews = {"Identity", "Transpose", "Reshape"};
-  static const std::set<std::string_view> kUsers = {"Conv",   "ConvTranspose", "MatMul", "Gemm",
-                                                    "Einsum", "Gather",        "LSTM",   "GRU"};
-  std::set<DType> found;
-  for (auto [entry, end] = readers.equal_range(tensor); entry != end; ++entry) {
-    const onnx::Node& node = *entry->second;
-    if (kViews.contains(node.op_type) && !node.outputs.empty()) {
-      found.insert(type_in_use(node.outputs[0], readers, types));
-    } else {
-      found.insert(kUsers.contains(node.op_type) ? types.of(origin_of(node)) : DType::F32);
-    }
-  }
-  return found.size() == 1 ? *found.begin() : DType::F32;
-}
-
-/// Whether nothing overflows, and the values are not so small that most would lose digits.
-bool fits_fp16(const Tensor& weight) {
-  constexpr float kLargest = 65504;
-  constexpr float kLeastNormal = 0x1p-14F;
-  int64_t outside = 0;
-  int64_t ample = 0;
-  for (const float value : weight.values<float>()) {
-    outside += !(std::abs(value) <= kLargest);
-    ample += std::abs(value) >= 16 * kLeastNormal;
-  }
-  return outside == 0 && ample > 0;
-}
-
-}  // namespace
 
 std::vector<std::string> tensors_read(const onnx::Node& node) {
   std::vector<std::string> names = node.inputs;
@@ -132,28 +91,10 @@ onnx::Node float_cast(std::string input, std::string output) {
           {{"to", static_cast<int64_t>(onnx::ElementType::F32)}}};
 }
 
-onnx::Model narrow_weights(onnx::Model model, const FloatTypes& types, int threads) {
-  onnx::Graph& graph = model.graph;
-  Readers readers;
-  for (const onnx::Node& node : graph.nodes) {
-    for (std::string& name : tensors_read(node)) readers.emplace(std::move(name), &node);
-  }
-  std::vector<onnx::Node> casts;
-  for (onnx::Initializer& weight : graph.initializers) {
-    const Tensor& tensor = weight.tensor;
-    if (tensor.dtype() != DType::F32 || tensor.size() < kLeastNarrowedElements ||
-        tensor.shape().size() < 2 ||
-        std::ranges::count(graph.outputs, weight.name, &onnx::ValueInfo::name) > 0) {
-      continue;
-    }
-    const DType dtype = type_in_use(weight.name, readers, types);
-    if (dtype == DType::F32 || (dtype == DType::F16 && !fits_fp16(tensor))) continue;
-    const std::string stored = "ingot.stored/" + weight.name;
-    casts.push_back(float_cast(stored, weight.name));
-    weight = {stored, convert(tensor, dtype, threads)};
-  }
-  graph.nodes.insert(graph.nodes.begin(), casts.begin(), casts.end());
-  return model;
+Tensor tensor_of(std::span<const float> values) {
+  const Tensor tensor(DType::F32, {std::ssize(values)});
+  std::ranges::copy(values, tensor.values<float>().begin());
+  return tensor;
 }
 
 }  // namespace ingot::runtime

@@ -3,7 +3,7 @@
 #include "onnx/model.h"
 #include "runtime/selectors.h"
 
-/// Questions about an ONNX model's main graph, and the builder's changes to it.
+/// Questions about an ONNX model's main graph, and parts for changing it.
 namespace ingot::runtime {
 
 /// The tensors that a node reads, those that its subgraphs capture included.
@@ -18,7 +18,13 @@ std::vector<std::string> computed_tensors(const onnx::Model& model);
 /// A node that converts a tensor to F32.
 onnx::Node float_cast(std::string input, std::string output);
 
-/// Stores each large F32 weight in the 16-bit type that all its layers use, if its values fit.
-onnx::Model narrow_weights(onnx::Model model, const FloatTypes& types, int threads);
+Tensor tensor_of(std::span<const float> values);
+
+template <class T>
+T attribute_or(const onnx::Node& node, std::string_view name, T otherwise) {
+  const auto found = node.attributes.find(name);
+  const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
+  return value ? *value : otherwise;
+}
 
 }  // namespace ingot::runtime

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "runtime/constants.h"
 #include "runtime/devices.h"
 #include "runtime/model_edits.h"
 #include "runtime/tensors.h"
@@ -100,8 +101,13 @@ StagedRunner::Result run_program(Program& program, plan::Backend& backend, plan:
 Partition::Partition(const onnx::Model& model, std::shared_ptr<plan::Backend> backend,
                      FloatTypes types, const Program::Options& options)
     : backend_(std::move(backend)),
-      host_(backend_->device() == Device() ? backend_
-                                           : make_backend({}, {.threads = options.threads})),
+      host_(backend_->device() == Device()
+                ? backend_
+                : make_backend({}, {.threads = options.threads,
+                                    .evaluate =
+                                        [threads = options.threads](const ir::Value& value) {
+                                          return evaluate_constant(value, threads);
+                                        }})),
       types_(std::move(types)),
       workspace_size_(options.workspace_size),
       inputs_(model.graph.inputs),

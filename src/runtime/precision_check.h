@@ -1,14 +1,9 @@
 #pragma once
 
+#include "runtime/cases.h"
 #include "runtime/engine_state.h"
 
 namespace ingot::runtime {
-
-/// Inputs to check an engine on.
-struct CheckData {
-  size_t count = 0;
-  std::function<std::vector<Tensor>(size_t)> sample;
-};
 
 /// An engine of the model with those settings, whose weights are stored at the width they run at.
 /// It has no plan yet.
@@ -19,6 +14,6 @@ std::shared_ptr<EngineState> make_engine(const std::shared_ptr<const onnx::Impor
 /// if it meets its tolerance, and otherwise one in which as few layers as could be found are wide.
 std::shared_ptr<EngineState> check_precision(const std::shared_ptr<const onnx::Importer>& source,
                                              std::shared_ptr<EngineState> engine,
-                                             const CheckData& data);
+                                             const Samples& samples);
 
 }  // namespace ingot::runtime

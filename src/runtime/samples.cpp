@@ -8,6 +8,7 @@
 #include <random>
 
 #include "runtime/constants.h"
+#include "runtime/model_edits.h"
 #include "runtime/npy.h"
 #include "runtime/program.h"
 #include "runtime/tensors.h"
@@ -43,15 +44,12 @@ int64_t rows_indexed_by(const onnx::Graph& graph, const std::string& input) {
     const auto table = tables.find(node.inputs[0]);
     if (kKeepValues.contains(node.op_type) && carriers.contains(node.inputs[0])) {
       carriers.insert(node.outputs[0]);
-    } else if (table != tables.end() && node.op_type == "Cast") {
+    } else if (table != tables.end() && (node.op_type == "Cast" || node.op_type == "Mul")) {
       tables[node.outputs[0]] = table->second;
     } else if (node.op_type == "Gather" && node.inputs.size() == 2 &&
                carriers.contains(node.inputs[1])) {
-      const auto axis = node.attributes.find("axis");
-      const int64_t* number =
-          axis == node.attributes.end() ? nullptr : get_if<int64_t>(&axis->second);
-      const bool is_known =
-          table != tables.end() && !table->second.empty() && (!number || *number == 0);
+      const bool is_known = table != tables.end() && !table->second.empty() &&
+                            attribute_or<int64_t>(node, "axis", 0) == 0;
       const int64_t extent = is_known ? table->second[0] : 1;
       rows = rows == 0 ? extent : std::min(rows, extent);
     }

@@ -80,24 +80,25 @@ DType float_type_of(Precision precision) {
 }
 
 FloatTypes::FloatTypes(Precision precision, std::vector<LayerPrecision> pins, Widening widening)
-    : usual_(widening.everything ? DType::F32 : float_type_of(precision)),
+    : usual_(widening.everything ? Precision::Fp32 : precision),
       pins_(widening.everything ? std::vector<LayerPrecision>() : std::move(pins)),
       widening_(std::move(widening)) {}
 
 DType FloatTypes::operator()(const ir::Node& node) const {
-  return node.origin ? of(*node.origin) : usual_;
+  return node.origin ? of(*node.origin) : float_type_of(usual_);
 }
 
-DType FloatTypes::of(const ir::Origin& origin) const {
-  if (widening_.layers.contains(layer_name(origin))) return DType::F32;
+Precision FloatTypes::precision_of(const ir::Origin& origin) const {
+  if (widening_.layers.contains(layer_name(origin))) return Precision::Fp32;
   for (const LayerPrecision& pin : pins_ | std::views::reverse) {
-    if (matches(pin.selector, origin)) return float_type_of(pin.precision);
+    if (matches(pin.selector, origin)) return pin.precision;
   }
   return usual_;
 }
 
 bool FloatTypes::may_use(DType dtype) const {
-  return usual_ == dtype || std::ranges::any_of(pins_, [&](const LayerPrecision& pin) {
+  return float_type_of(usual_) == dtype ||
+         std::ranges::any_of(pins_, [&](const LayerPrecision& pin) {
            return float_type_of(pin.precision) == dtype;
          });
 }

@@ -29,13 +29,14 @@ class FloatTypes {
   FloatTypes(Precision precision, std::vector<LayerPrecision> pins, Widening widening);
 
   DType operator()(const ir::Node& node) const;
-  DType of(const ir::Origin& origin) const;
+  DType of(const ir::Origin& origin) const { return float_type_of(precision_of(origin)); }
+  Precision precision_of(const ir::Origin& origin) const;
   /// Whether any layer may get that type.
   bool may_use(DType dtype) const;
   const Widening& widening() const { return widening_; }
 
  private:
-  DType usual_;
+  Precision usual_;
   std::vector<LayerPrecision> pins_;
   Widening widening_;
 };
