@@ -44,7 +44,11 @@ def save(model, path):
 
 
 def reference(model, feeds):
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    # Its fused 8-bit kernels saturate on CPUs without VNNI.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, feeds), strict=True))
 
