@@ -1,0 +1,97 @@
+#include "cuda/epilogue.h"
+
+#include <algorithm>
+
+#include "cuda/site.h"
+#include "ir/ops.h"
+
+namespace ingot::cuda {
+namespace {
+
+using plan::Expr;
+
+int column_axes_of(const plan::Group& group) {
+  const auto* matmul = group.as<plan::MatMul>();
+  return matmul != nullptr ? matmul->column_axes : group.as<plan::Conv>()->column_axes;
+}
+
+std::string assemble(std::string_view members, std::string_view fetch, std::string_view finish) {
+  return fmt::format(
+      "#include \"scalar.cuh\"\nstruct Epilogue {{\nstruct Loaded {{\n{}}};\n"
+      "DEVICE static Loaded fetch(const Params& p, Index row, Index column) {{\n{}}}\n"
+      "template <class Sums>\n"
+      "DEVICE static void finish(const Params& p, Index row, Index column, const Sums& sums,\n"
+      "                          const Loaded& loaded, Writer& writer) {{\n{}}}\n}};\n",
+      members, fetch, finish);
+}
+
+}  // namespace
+
+Epilogue write_epilogue(Source& source, int lanes) {
+  const plan::Group& group = source.problem().group;
+  const int rank = static_cast<int>(group.extents.size());
+  const int row_axes = rank - column_axes_of(group);
+  Site fetch(source, {rank - 1, lanes});
+  Site finish(source, {rank - 1, lanes});
+  for (Site* site : {&fetch, &finish}) {
+    site->locate("row", 0, row_axes, false);
+    site->locate("column", row_axes, rank, false);
+  }
+
+  Epilogue epilogue;
+  std::string members;
+  std::string names;
+  for (const plan::ExprId id : fetch.evaluate_loads([](const Expr&) { return true; })) {
+    append(members, "{} e{};", fetch.type_of(id), id);
+    names += fetch.name_of(id) + ", ";
+    finish.provide(id, fmt::format("loaded.e{}", id));
+    const size_t bytes = size_of(source.problem().buffer(group.exprs[id].access.buffer).dtype);
+    const int registers = static_cast<int>((fetch.is_vector(id) ? lanes : 1) * bytes + 3) / 4;
+    // A thread's rows share what they load for the same columns, and the other way round.
+    const uint32_t varies = group.exprs[id].varies;
+    const bool is_shared = varies >> row_axes == 0 || (varies & ~(~0U << row_axes)) == 0;
+    epilogue.fetched_registers += is_shared ? (registers + 1) / 2 : registers;
+  }
+  append(fetch.code(), "return {{{}}};", names);
+
+  for (plan::ExprId id = 0; id < std::ssize(group.exprs); ++id) {
+    if (group.exprs[id].kind == Expr::Kind::Accumulator)
+      finish.provide(id, lanes > 1 ? "sums" : "sums.v[0]");
+  }
+  for (const plan::Store& store : group.stores) finish.store(store);
+  epilogue.code = assemble(members, fetch.take(), finish.take());
+  return epilogue;
+}
+
+Epilogue write_probe_epilogue(Source& source, int lanes) {
+  const plan::Group& group = source.problem().group;
+  const auto split = group.extents.end() - column_axes_of(group);
+  const Dim pitch = ceil_div(ir::product({split, group.extents.end()}), lanes) * lanes;
+  source.pointer("scratch", DType::F16, {Address::kScratch});
+  source.integer("pitch", pitch);
+  source.kernel().scratch_bytes = ir::product({group.extents.begin(), split}) * pitch * 2;
+  return {assemble("", "return {};\n",
+                   fmt::format("writer.store{}(p.scratch + row * p.pitch + column, sums{});\n",
+                               lanes > 1 ? "_pack" : "", lanes > 1 ? "" : ".v[0]"))};
+}
+
+int epilogue_lanes(const plan::Group& group, int most) {
+  const Dim& inner = group.extents.back();
+  if (column_axes_of(group) > 1) return largest_divisor(inner, most);
+  // A quad of threads covers four vectors, so narrow results take narrow ones.
+  while (most > 2 && inner.hint() <= 2 * int64_t{most}) most /= 2;
+  return most;
+}
+
+ir::Value pack_weights(const ir::Value& weights, DType dtype, int lanes, int64_t channel_multiple) {
+  const int pairs = std::max(lanes / 2, 1);
+  ir::Shape shape = weights->shape;
+  const ir::Shape padding = {0, -shape[1] % (8 * pairs), 0, -shape[3] % channel_multiple};
+  ir::Value packed = ir::pad(weights, {0, 0, 0, 0}, padding, ir::scalar(0, weights->dtype));
+  shape = packed->shape;
+  packed =
+      ir::reshape(packed, {shape[0] * shape[1] / (8 * pairs), 4, pairs, 2, shape[2], shape[3]});
+  return ir::cast(ir::reshape(ir::transpose(packed, {0, 2, 1, 3, 4, 5}), shape), dtype);
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cuda/source.h"
+
+namespace ingot::cuda {
+
+/// The expressions of a contraction, as the struct `Epilogue` that its kernels call with a row and
+/// the first of `lanes` columns: `fetch` issues the loads, and `finish` computes and stores.
+struct Epilogue {
+  std::string code;
+  int fetched_registers = 0;
+};
+
+Epilogue write_epilogue(Source& source, int lanes);
+/// Stores the sums to scratch memory, as halves.
+Epilogue write_probe_epilogue(Source& source, int lanes);
+
+/// The widest vector of columns, up to `most`, that never straddles two rows of an access.
+int epilogue_lanes(const plan::Group& group, int most);
+
+/// Weights [slices, n, taps, channels] in the order that `Fragment` expects for `lanes`, with n
+/// padded to whole vectors and the channels to a multiple of `channel_multiple`.
+ir::Value pack_weights(const ir::Value& weights, DType dtype, int lanes, int64_t channel_multiple);
+
+}  // namespace ingot::cuda

@@ -1,0 +1,102 @@
+#include "cuda/jit.h"
+
+#include <fmt/format.h>
+#include <nvrtc.h>
+
+#include <array>
+#include <memory>
+
+#include "cuda/kernel_source.h"
+#include "cuda/library.h"
+#include "support/hash.h"
+#include "support/log.h"
+
+namespace ingot::cuda {
+namespace {
+
+constexpr std::array kHeaders = {"ampere.cuh",      "attention.cuh",     "attention_hopper.cuh",
+                                 "contraction.cuh", "depthwise.cuh",     "contraction_hopper.cuh",
+                                 "fragment.cuh",    "hopper.cuh",        "launch.cuh",
+                                 "ordered.cuh",     "reduce.cuh",        "scalar.cuh",
+                                 "softmax.cuh",     "shared_memory.cuh", "types.cuh"};
+
+struct Nvrtc {
+  Nvrtc() {
+    const Library library("libnvrtc.so.13",
+                          "compiling GPU kernels needs NVRTC 13 on the library path");
+    library.find(create, "nvrtcCreateProgram");
+    library.find(destroy, "nvrtcDestroyProgram");
+    library.find(compile, "nvrtcCompileProgram");
+    library.find(log_size, "nvrtcGetProgramLogSize");
+    library.find(log, "nvrtcGetProgramLog");
+    library.find(cubin_size, "nvrtcGetCUBINSize");
+    library.find(cubin, "nvrtcGetCUBIN");
+  }
+
+  decltype(&nvrtcCreateProgram) create = nullptr;
+  decltype(&nvrtcDestroyProgram) destroy = nullptr;
+  decltype(&nvrtcCompileProgram) compile = nullptr;
+  decltype(&nvrtcGetProgramLogSize) log_size = nullptr;
+  decltype(&nvrtcGetProgramLog) log = nullptr;
+  decltype(&nvrtcGetCUBINSize) cubin_size = nullptr;
+  decltype(&nvrtcGetCUBIN) cubin = nullptr;
+};
+
+struct Headers {
+  Headers() {
+    for (size_t i = 0; i < kHeaders.size(); ++i) {
+      texts[i] = kernel_source(kHeaders[i]);
+      pointers[i] = texts[i].c_str();
+      hash = hash_text(texts[i], hash);
+    }
+  }
+
+  std::array<std::string, kHeaders.size()> texts;
+  std::array<const char*, kHeaders.size()> pointers{};
+  uint64_t hash = 0;
+};
+
+const Headers& headers() {
+  static const Headers all;
+  return all;
+}
+
+}  // namespace
+
+std::string cubin_key(const std::string& source, int architecture) {
+  return fmt::format("cubin-sm_{}-{:016x}", architecture, hash_text(source, headers().hash));
+}
+
+Compiled compile_source(const std::string& source, int architecture) {
+  static const Nvrtc nvrtc;
+  nvrtcProgram program = nullptr;
+  if (nvrtc.create(&program, source.c_str(), "kernel.cu", kHeaders.size(),
+                   headers().pointers.data(), kHeaders.data()) != NVRTC_SUCCESS) {
+    throw DeviceError("NVRTC could not create a program");
+  }
+  const std::unique_ptr<nvrtcProgram, decltype(nvrtc.destroy)> owner(&program, nvrtc.destroy);
+
+  const std::string target =
+      fmt::format("-arch=sm_{}{}", architecture, architecture == 90 ? "a" : "");
+  const std::array options = {target.c_str(), "-std=c++20", "-default-device",   "-minimal",
+                              "--no-cache",   "-w",         "--ptxas-options=-v"};
+  const nvrtcResult result = nvrtc.compile(program, options.size(), options.data());
+
+  Compiled compiled;
+  size_t size = 0;
+  nvrtc.log_size(program, &size);
+  compiled.report.resize(size);
+  nvrtc.log(program, compiled.report.data());
+  std::erase(compiled.report, '\0');
+  if (result != NVRTC_SUCCESS) {
+    log::debug("the kernel that failed:\n{}", source);
+    throw DeviceError(
+        fmt::format("a kernel did not compile for sm_{}: {}", architecture, compiled.report));
+  }
+  nvrtc.cubin_size(program, &size);
+  compiled.cubin.resize(size);
+  nvrtc.cubin(program, compiled.cubin.data());
+  return compiled;
+}
+
+}  // namespace ingot::cuda

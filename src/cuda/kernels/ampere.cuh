@@ -1,0 +1,71 @@
+// Asynchronous copies and warp-wide multiplication, which every supported GPU has.
+#pragma once
+
+#include "launch.cuh"
+#include "shared_memory.cuh"
+
+/// Copies the first `bytes` of 16, and fills the rest with zeros.
+DEVICE void copy_async(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(bytes)
+               : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kPending>
+DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+/// Four matrices of 8 rows of 16 bytes. Lane i points at row i % 8 of matrix i / 8.
+DEVICE void load_matrices(u32 (&words)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+DEVICE void load_transposed_matrices(u32 (&words)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+/// Adds a 16 x 8 product over 32 bytes of depth to the four floats at `sums`. f32 stands for TF32.
+template <class T>
+DEVICE void warp_multiply(f32* sums, const u32* a, const u32* b) {
+#define MMA(shape, type)                                                     \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (kSame<T, f16>) {
+    MMA("m16n8k16", "f16");
+  } else if constexpr (kSame<T, bf16>) {
+    MMA("m16n8k16", "bf16");
+  } else {
+    MMA("m16n8k8", "tf32");
+  }
+#undef MMA
+}
+
+/// Adds a 16 x 16 product to eight sums.
+template <class T>
+DEVICE void multiply_pair(f32* sums, const u32* a, const u32 (&b)[4]) {
+  warp_multiply<T>(sums, a, b);
+  warp_multiply<T>(sums + 4, a, b + 2);
+}
+
+/// The right operand for 16 columns of the product, which lie in rows, and 32 bytes of depth.
+DEVICE void load_columns(u32 (&b)[4], const u8* rows, int pitch) {
+  const int lane = threadIdx.x % 32;
+  load_matrices(b, rows + (lane / 16 * 8 + lane % 8) * pitch + lane / 8 % 2 * 16);
+}
+
+/// The left operand for 16 rows and 32 bytes of depth.
+DEVICE void load_rows(u32 (&a)[4], const u8* rows, int pitch) {
+  const int lane = threadIdx.x % 32;
+  load_matrices(a, rows + lane % 16 * pitch + lane / 16 * 16);
+}

@@ -1,0 +1,330 @@
+// Matmul and 2-D convolution on Hopper: a persistent, warp-specialised implicit GEMM.
+//
+// One warp feeds a ring of A tiles and another a ring of B tiles, which for weights starts before
+// the previous kernel has ended. `kConsumers` warpgroups each multiply `kBlocks` blocks of 64 rows.
+// They share a tile, or with `kTakeTurns` have one each, so that one's epilogue overlaps the
+// other's main loop. A cluster either splits the depth `kSplits` ways or, with `kPaired`, shares B.
+//
+// A comes as matrix rows, as im2col pixels, or as a patch 8 output pixels wide with its halo, which
+// is loaded once and read at a different offset for each filter tap. With `kResident`, all of a
+// block's B stays in shared memory.
+#pragma once
+
+#include "fragment.cuh"
+#include "hopper.cuh"
+
+constexpr int kTaps = kPatchTapsY * kPatchTapsX;
+constexpr int kSharers = kTakeTurns ? 1 : kConsumers;
+constexpr int kTileM = 64 * kBlocks * kSharers;
+constexpr int kTileK = kRowBytes / sizeof(Operand);
+constexpr int kStageBytesB = kTileN * kRowBytes;
+constexpr int kCluster = kPaired ? 2 : kSplits;
+
+constexpr int kSignals = kTakeTurns ? 2 : kSplits > 1 ? 4 * kConsumers : 0;
+
+using Result = Fragment<f32, kBlocks, kTileN>;
+
+/// Stages in shared memory, each with a barrier for "full" and one for "empty".
+struct Ring {
+  u32 barriers;
+  int stages;
+  int stage = 0;
+  u32 phase = 0;
+
+  DEVICE u32 full() const { return barriers + 16 * stage; }
+  DEVICE u32 empty() const { return full() + 8; }
+  DEVICE void advance() {
+    if (++stage == stages) {
+      stage = 0;
+      phase ^= 1;
+    }
+  }
+  DEVICE void skip(u32 count) {
+    phase ^= (stage + count) / stages & 1;
+    stage = (stage + count) % stages;
+  }
+};
+
+struct Tile {
+  int batch;  // For patches, the image.
+  int m;      // For patches, the top row of pixels.
+  int x;      // The patch's left column.
+  int n;
+  bool is_spare = false;  // Only there to complete a pair.
+};
+
+class Block {
+ public:
+  DEVICE explicit Block(const Params& p)
+      : p(p),
+        rank_(blockIdx.x % kCluster),
+        first_step_(kSplits > 1 ? p.steps * rank_ / kSplits : 0),
+        steps_(kSplits > 1 ? p.steps * (rank_ + 1) / kSplits - first_step_ : p.steps),
+        a_(shared_address(shared_memory)),
+        b_(a_ + p.stages_a * kStageBytesA),
+        inbox_(b_ + p.stages_b * kStageBytesB),
+        ring_a_{inbox_ + kInboxBytes, static_cast<int>(p.stages_a)},
+        ring_b_{ring_a_.barriers + 16 * ring_a_.stages,
+                kResident ? 1 : static_cast<int>(p.stages_b)},
+        signals_(ring_b_.barriers + 16 * ring_b_.stages) {}
+
+  DEVICE void set_up() const {
+    const int in_rings = 2 * (ring_a_.stages + ring_b_.stages);
+    init_barriers(ring_a_.barriers, in_rings + kSignals, [&](int i) {
+      if (i >= in_rings) return kTakeTurns ? 4 : 1;
+      return i % 2 ? 4 * kSharers * (kPaired && i >= 2 * ring_a_.stages ? 2 : 1) : 1;
+    });
+    __syncthreads();
+    if constexpr (kCluster > 1) sync_cluster();
+  }
+
+  DEVICE void produce_a() {
+    prefetch_map(p.a);
+    Tile tile = tile_at(first_tile());
+    await_previous_kernels();
+    for (u32 index = first_tile(); index < p.tiles; tile = tile_at(index += tile_stride())) {
+      const u32 line = u32(tile.m) / u32(p.out_width);
+      const int x = (tile.m - line * p.out_width) * p.stride_x - p.pad_x;
+      const int y = line % u32(p.out_height) * p.stride_y - p.pad_y;
+      const int image = line / u32(p.out_height);
+      int chunk = first_step_ % p.chunks;
+      int tap_x = first_step_ / p.chunks % p.taps_x;
+      int tap_y = first_step_ / p.chunks / p.taps_x;
+      _Pragma("unroll 1") for (int step = 0; step < steps_; ++step, ring_a_.advance()) {
+        wait(ring_a_.empty(), ring_a_.phase ^ 1);
+        const u32 to = a_ + ring_a_.stage * kStageBytesA;
+        const u32 full = ring_a_.full();
+        arrive_expecting(full, kCopyBytesA);
+        if constexpr (kPatches) {
+          copy_tile(to, p.a, full, chunk * kTileK, tile.x - p.pad_x, tile.m - p.pad_y, tile.batch);
+        } else if constexpr (kPixels) {
+          copy_pixels(to, p.a, full, chunk * kTileK, x, y, image, tap_x * p.dilation_x,
+                      tap_y * p.dilation_y);
+        } else {
+          copy_tile(to, p.a, full, chunk * kTileK, tile.m, tile.batch * p.a_has_batch);
+        }
+        if (++chunk == p.chunks) {
+          chunk = 0;
+          if (++tap_x == p.taps_x) {
+            tap_x = 0;
+            ++tap_y;
+          }
+        }
+      }
+    }
+  }
+
+  DEVICE void produce_b() {
+    if constexpr (!kConstantB) await_previous_kernels();
+    if constexpr (kResident) arrive_expecting(ring_b_.full(), steps_ * kTaps * kStageBytesB);
+    for (u32 index = first_tile(); index < p.tiles; index += tile_stride()) {
+      const Tile tile = tile_at(index);
+      const int batch = tile.batch * p.b_has_batch;
+      _Pragma("unroll 1") for (int part = 0; part < steps_ * kTaps; ++part) {
+        const int k = (part % kTaps * p.chunks + first_step_ + part / kTaps) * kTileK;
+        if constexpr (kResident) {
+          copy_tile(b_ + part * kStageBytesB, p.b, ring_b_.full(), k, tile.n, batch);
+          continue;
+        }
+        wait(ring_b_.empty(), ring_b_.phase ^ 1);
+        const u32 to = b_ + ring_b_.stage * kStageBytesB;
+        arrive_expecting(ring_b_.full(), kStageBytesB);
+        if constexpr (kPaired) {
+          copy_tile_to_pair(to + rank_ * (kStageBytesB / 2), p.b, ring_b_.full(), k,
+                            tile.n + rank_ * (kTileN / 2), batch);
+        } else {
+          copy_tile(to, p.b, ring_b_.full(), k, tile.n, batch);
+        }
+        ring_b_.advance();
+      }
+      if constexpr (kResident) break;
+    }
+  }
+
+  DEVICE void consume(int warp) {
+    const int consumer = warp / 4;
+    const int first_block = kTakeTurns ? 0 : consumer * kBlocks;
+    Writer writer;
+    Result result;
+    u32 turn = consumer == 0;
+    u32 index = first_tile();
+    if (kTakeTurns && consumer == 1) skip_tile(index);
+    await_inputs(p);
+    for (; index < p.tiles; index += tile_stride()) {
+      const Tile tile = tile_at(index);
+      FOR(i, 2 * kBlocks) {
+        result.rows[i] = row_of(tile, (first_block + i / 2) * 8 + warp % 4 * 2 + i % 2);
+      }
+      result.prepare(p, tile.n, p.columns);
+      if constexpr (kTakeTurns) wait(signals_ + 8 * consumer, turn);
+      multiply(result, first_block, signals_ + 8 * (1 - consumer));
+      if constexpr (kSplits > 1) add_other_splits(result, warp);
+      result.finish(p, writer, [&](int vector) { return is_mine(vector, warp); });
+      if constexpr (kTakeTurns) skip_tile(index);
+      if constexpr (!kPersistent) break;
+      turn ^= 1;
+    }
+    writer.report(p.faults);
+  }
+
+ private:
+  DEVICE static u32 first_tile() { return blockIdx.x / kCluster; }
+  DEVICE static u32 tile_stride() { return gridDim.x / kCluster; }
+
+  /// Columns go fastest, so that blocks which run together share their rows of A.
+  DEVICE Tile tile_at(u32 index) const {
+    Tile tile;
+    tile.n = index % u32(p.tiles_n) * kTileN;
+    index /= u32(p.tiles_n);
+    if constexpr (kPaired) {
+      index = 2 * index + rank_;
+      tile.is_spare = index >= p.row_tiles;
+      index -= tile.is_spare;
+    }
+    if constexpr (kPatches) {
+      tile.x = index % u32(p.tiles_x) * 8;
+      index /= u32(p.tiles_x);
+    }
+    tile.m = index % u32(p.tiles_m) * (kPatches ? kTileM / 8 : kTileM);
+    tile.batch = index / u32(p.tiles_m);
+    return tile;
+  }
+
+  /// This thread's row in the tile's given group of 8.
+  DEVICE Index row_of(const Tile& tile, int group) const {
+    const int within = threadIdx.x % 32 / 4;
+    if (tile.is_spare) return -1;
+    if constexpr (kPatches) {
+      const int y = tile.m + group;
+      const int x = tile.x + within;
+      if (y >= p.out_height || x >= p.out_width) return -1;
+      return (Index{tile.batch} * p.out_height + y) * p.out_width + x;
+    }
+    const int m = tile.m + 8 * group + within;
+    return m < p.rows ? Index{tile.batch} * p.rows + m : -1;
+  }
+
+  DEVICE void skip_tile(u32& index) {
+    index += tile_stride();
+    ring_a_.skip(steps_);
+    if constexpr (!kResident) ring_b_.skip(steps_ * kTaps);
+  }
+
+  DEVICE void release(u32 empty_a, u32 empty_b) const {
+    const int lane = threadIdx.x % 32;
+    if (empty_a != 0 && lane == 0) arrive(empty_a);
+    if (kResident || empty_b == 0) return;
+    if constexpr (kPaired) {
+      if (lane < 2) arrive_in_block(empty_b, lane);
+    } else if (lane == 0) {
+      arrive(empty_b);
+    }
+  }
+
+  DEVICE void multiply(Result& result, int first_block, u32 next_turn) {
+    constexpr int kGroupBytes = (kPatches ? kPatchWidth : 8) * kRowBytes;
+    const u64 all_a = matrix_at<kRowBytes>(a_ + first_block * 8 * kGroupBytes, kGroupBytes);
+    const u64 all_b = matrix_at<kRowBytes>(b_);
+    // Stages are released one round late, so that the tensor cores always have work queued.
+    u32 held_a = 0;
+    u32 held_b = 0;
+    if constexpr (kResident) wait(ring_b_.full(), 0);
+    _Pragma("unroll 1") for (int step = 0; step < steps_; ++step, ring_a_.advance()) {
+      const u64 a = advanced(all_a, ring_a_.stage * kStageBytesA);
+      wait(ring_a_.full(), ring_a_.phase);
+      FOR(tap, kTaps) {
+        if constexpr (!kResident) wait(ring_b_.full(), ring_b_.phase);
+        const u64 b =
+            advanced(all_b, (kResident ? step * kTaps + tap : ring_b_.stage) * kStageBytesB);
+        const int shift = tap / kPatchTapsX * kPatchDilationY * kGroupBytes +
+                          tap % kPatchTapsX * kPatchDilationX * kRowBytes;
+        if (!kResident || tap == 0) begin_multiplies();
+        FOR(k, kRowBytes / 32) FOR(block, kBlocks) {
+          multiply_tiles(result.sums[block], advanced(a, shift + block * 8 * kGroupBytes + 32 * k),
+                         advanced(b, 32 * k), step > 0 || tap > 0 || k > 0);
+        }
+        if (kResident && tap + 1 < kTaps) continue;
+        commit_multiplies();
+        await_multiplies<1>();
+        release(held_a, held_b);
+        held_a = tap + 1 == kTaps ? ring_a_.empty() : 0;
+        if constexpr (!kResident) {
+          held_b = ring_b_.empty();
+          ring_b_.advance();
+        }
+      }
+    }
+    if (kTakeTurns && threadIdx.x % 32 == 0) arrive(next_turn);
+    await_multiplies<0>();
+    FOR(block, kBlocks) pin(result.sums[block]);
+    if constexpr (kPersistent) release(held_a, held_b);
+  }
+
+  DEVICE bool is_mine(int vector, int warp) const {
+    return kSplits == 1 || (vector + warp) % kSplits == rank_;
+  }
+
+  /// Each vector has one owner in the cluster, who adds up the parts in a fixed order.
+  DEVICE void add_other_splits(Result& result, int warp) const {
+    constexpr int kPartBytes = 32 * kLanes * sizeof(f32);
+    const u32 barrier = signals_ + 8 * warp;
+    const auto slot = [&](int vector, int part, int half) {
+      return inbox_ +
+             ((vector / kSplits * 4 * kConsumers + warp) * (kSplits - 1) + part) * kPartBytes +
+             (half * 32 + threadIdx.x % 32) * 16;
+    };
+    int mine = 0;
+    FOR(vector, Result::kVectors) {
+      const int owner = (vector + warp) % kSplits;
+      mine += owner == rank_;
+      FOR(half, kLanes / 4) {
+        f32 values[4];
+        FOR(i, 4) values[i] = result.sum(vector, 4 * half + i);
+        if (owner != rank_)
+          send(slot(vector, rank_ - (rank_ > owner), half), values, barrier, owner);
+      }
+    }
+    if (threadIdx.x % 32 == 0) arrive_expecting(barrier, mine * (kSplits - 1) * kPartBytes);
+    wait(barrier, 0);
+    FOR(vector, Result::kVectors) {
+      if (!is_mine(vector, warp)) continue;
+      FOR(part, kSplits - 1) FOR(half, kLanes / 4) {
+        const auto values =
+            load_pack<4>(reinterpret_cast<f32*>(shared_memory + (slot(vector, part, half) - a_)));
+        FOR(i, 4) result.sum(vector, 4 * half + i) += values.v[i];
+      }
+    }
+  }
+
+  const Params& p;
+  const int rank_;
+  const int first_step_;
+  const int steps_;
+  const u32 a_;
+  const u32 b_;
+  const u32 inbox_;
+  Ring ring_a_;
+  Ring ring_b_;
+  const u32 signals_;  // Whose turn it is, or each warp's inbox.
+};
+
+KERNEL {
+  Block block(p);
+  block.set_up();
+  const int warp = warp_index();
+  if (warp < 4 * kConsumers) {
+    if constexpr (kConsumerRegisters > 0) take_registers<kConsumerRegisters>();
+    block.consume(warp);
+  } else {
+    if constexpr (kConsumerRegisters > 0) give_up_registers<40>();
+    if (warp == 4 * kConsumers) {
+      if (is_elected()) block.produce_a();
+    } else if (warp == 4 * kConsumers + 1) {
+      if (is_elected()) block.produce_b();
+      __syncwarp();
+      prefetch_weights(p);
+    }
+  }
+  // The other block of a pair still arrives on this one's barriers.
+  if constexpr (kPaired) sync_cluster();
+}

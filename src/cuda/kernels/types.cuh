@@ -1,0 +1,155 @@
+// Element types, conversions, and vector loads and stores.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define FOR(i, count) UNROLL for (int i = 0; i < (count); ++i)
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+template <class T>
+constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+template <class T>
+constexpr bool kIsReal = kSame<T, f32> || kSame<T, f64>;
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// Flags in host memory, which kernels only ever set.
+struct Faults {
+  int overflow;
+  int bad_index;
+};
+
+template <class To, class From>
+DEVICE To bitcast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class T>
+DEVICE T least(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class To, class From>
+DEVICE To convert(From x) {
+  if constexpr (kSame<To, From>) {
+    return x;
+  } else if constexpr (kSame<From, f16>) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return convert<To>(wide);
+  } else if constexpr (kSame<From, bf16>) {
+    return convert<To>(bitcast<f32>(u32{x.bits} << 16));
+  } else if constexpr (kSame<To, f16>) {
+    f16 narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<f32>(x)));
+    return narrow;
+  } else if constexpr (kSame<To, bf16>) {
+    bf16 narrow;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<f32>(x)));
+    return narrow;
+  } else if constexpr (kIsReal<From> && !kIsReal<To> && !kSame<To, bool> && sizeof(To) < 4) {
+    return static_cast<To>(static_cast<i32>(x));
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// Two values as one word of `T`, which is f16 or bf16.
+template <class T>
+DEVICE u32 narrow_pair(f32 low, f32 high) {
+  u32 word;
+  if constexpr (kSame<T, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+}
+
+template <class T, int N>
+struct Lanes {
+  T v[N];
+  DEVICE T get(int lane) const { return v[lane]; }
+};
+
+/// Elements that move to or from memory together. N is a power of two above 1.
+template <class T, int N, bool = kIsHalf<T>>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack : Lanes<T, N> {};
+
+/// Halves stay in pairs until they are used, so that nothing waits for a load early.
+template <class T, int N>
+struct alignas(N < 8 ? 2 * N : 16) Pack<T, N, true> {
+  u32 words[N / 2];
+  DEVICE T get(int lane) const {
+    u16 low, high;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(words[lane / 2]));
+    return {lane % 2 ? high : low};
+  }
+};
+
+template <int N, class T>
+DEVICE Pack<T, N> load_pack(const T* address) {
+  return *reinterpret_cast<const Pack<T, N>*>(address);
+}
+
+/// Stores values, and notices any that became infinite as f16.
+class Writer {
+ public:
+  template <class T, class From>
+  DEVICE void store(T* address, From value) {
+    const T stored = convert<T>(value);
+    if constexpr (kSame<T, f16> && kSame<From, f32>) watch(stored.bits);
+    *address = stored;
+  }
+
+  template <class T, class From, int N>
+  DEVICE void store_pack(T* address, const Lanes<From, N>& values) {
+    Pack<T, N> pack;
+    if constexpr (kIsHalf<T> && kSame<From, f32>) {
+      FOR(i, N / 2) {
+        pack.words[i] = narrow_pair<T>(values.v[2 * i], values.v[2 * i + 1]);
+        if constexpr (kSame<T, f16>) watch(pack.words[i]);
+      }
+    } else if constexpr (kIsHalf<T>) {
+      FOR(i, N / 2) pack.words[i] = values.v[2 * i].bits | u32{values.v[2 * i + 1].bits} << 16;
+    } else {
+      FOR(i, N) pack.v[i] = convert<T>(values.v[i]);
+    }
+    *reinterpret_cast<Pack<T, N>*>(address) = pack;
+  }
+
+  DEVICE void report(Faults* faults) const {
+    if ((peak_ & 0xffff) == 0x7c00 || peak_ >> 16 == 0x7c00) faults->overflow = 1;
+  }
+
+ private:
+  DEVICE void watch(u32 pair) {
+    asm("{.reg .b32 size; abs.f16x2 size, %1; max.f16x2 %0, %0, size;}" : "+r"(peak_) : "r"(pair));
+  }
+
+  u32 peak_ = 0;
+};

@@ -1,0 +1,286 @@
+#include "cuda/site.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace ingot::cuda {
+namespace {
+
+using ir::ScalarOp;
+using plan::Expr;
+using plan::ExprId;
+using plan::kNoExpr;
+
+/// Whether an expression, or anything that it uses, satisfies the predicate.
+template <class Predicate>
+std::vector<bool> mark_dependents(const plan::Group& group, Predicate is_source) {
+  std::vector<bool> marked(group.exprs.size());
+  for (size_t id = 0; id < marked.size(); ++id) {
+    marked[id] = is_source(group.exprs[id]) ||
+                 std::ranges::any_of(group.exprs[id].args,
+                                     [&](ExprId arg) { return arg != kNoExpr && marked[arg]; });
+  }
+  return marked;
+}
+
+bool is_multiple(const plan::Group& group, ExprId id, int factor) {
+  const Expr& expr = group.exprs[id];
+  if (expr.kind == Expr::Kind::Literal) return expr.integer % factor == 0;
+  if (expr.kind == Expr::Kind::Dim) return is_multiple(expr.dim, factor);
+  if (expr.kind != Expr::Kind::Map) return false;
+  const auto holds = [&](int arg) { return is_multiple(group, expr.args[arg], factor); };
+  if (expr.op == ScalarOp::Mul) return holds(1) || holds(0);
+  return expr.op == ScalarOp::Add && holds(1) && holds(0);
+}
+
+std::string literal(const Expr& expr) {
+  const std::string_view type = type_name(expr.dtype);
+  if (!is_float(expr.dtype))
+    return fmt::format("{}({:#x}ull)", type, static_cast<uint64_t>(expr.integer));
+  if (expr.dtype == DType::F64) {
+    return fmt::format("bitcast<f64>({:#x}ull)", std::bit_cast<uint64_t>(expr.real));
+  }
+  return fmt::format("convert<{}>(bitcast<f32>({:#x}u))", type,
+                     std::bit_cast<uint32_t>(static_cast<float>(expr.real)));
+}
+
+}  // namespace
+
+int largest_divisor(const Dim& extent, int most) {
+  while (most > 1 && !is_multiple(extent, most)) most /= 2;
+  return most;
+}
+
+Dim count_runs(const plan::Group& group, Site::Lanes lanes, int begin, int end) {
+  Dim runs = 1;
+  for (int axis = begin; axis < end; ++axis) {
+    runs = runs * ceil_div(group.extents[axis], axis == lanes.axis ? lanes.count : 1);
+  }
+  return runs;
+}
+
+Site::Site(Source& source, Lanes lanes, std::string suffix, Site* outer, uint32_t own_axes)
+    : source_(source),
+      group_(source.problem().group),
+      lanes_(lanes),
+      suffix_(std::move(suffix)),
+      outer_(outer),
+      own_axes_(own_axes),
+      has_tail_(!is_multiple(group_.extents[lanes.axis], lanes.count)),
+      starts_(outer != nullptr ? outer->starts_ : std::vector<std::string>(group_.extents.size())),
+      names_(group_.exprs.size()) {}
+
+void Site::locate(const std::string& position, int begin, int end, bool counts_runs) {
+  std::string rest = fmt::format("Unsigned({})", position);
+  for (int axis = end - 1; axis >= begin; --axis) {
+    const int step = counts_runs && axis == lanes_.axis ? lanes_.count : 1;
+    const std::string extent = source_.integer(ceil_div(group_.extents[axis], step));
+    starts_[axis] = fmt::format("i{}{}", axis, suffix_);
+    append(code_, "const Index {} = {}{} * {};", starts_[axis], rest,
+           axis == begin ? "" : fmt::format(" % Unsigned({})", extent), step);
+    rest += fmt::format(" / Unsigned({})", extent);
+  }
+}
+
+std::string Site::valid_lanes() const {
+  if (!has_tail_) return std::to_string(lanes_.count);
+  return fmt::format("least<Index>({}, {} - {})", lanes_.count,
+                     source_.integer(group_.extents[lanes_.axis]), starts_[lanes_.axis]);
+}
+
+std::string Site::coordinate(int axis) const {
+  if (axis != lanes_.axis || lanes_.count == 1) return starts_[axis];
+  return fmt::format("({} + {})", starts_[axis],
+                     has_tail_ ? fmt::format("least<Index>(l, {} - 1)", valid_lanes()) : "l");
+}
+
+bool Site::is_outer(ExprId id) const {
+  return outer_ != nullptr && (group_.exprs[id].varies & own_axes_) == 0;
+}
+
+bool Site::is_vector(ExprId id) const {
+  return id != kNoExpr && lanes_.count > 1 && (group_.exprs[id].varies >> lanes_.axis & 1) != 0;
+}
+
+bool Site::is_contiguous(const plan::Access& access, ExprId shift) const {
+  if (lanes_.count == 1 || !std::has_single_bit(static_cast<unsigned>(lanes_.count))) return false;
+  const int size = static_cast<int>(size_of(source_.problem().buffer(access.buffer).dtype));
+  const int alignment = std::min(lanes_.count, 16 / size);
+  for (int axis = 0; axis < std::ssize(access.strides); ++axis) {
+    const Dim& stride = access.strides[axis];
+    if (axis == lanes_.axis ? !stride.is(1) : !is_multiple(stride, alignment)) return false;
+  }
+  return is_multiple(access.offset, alignment) &&
+         (shift == kNoExpr || (!is_vector(shift) && is_multiple(group_, shift, alignment)));
+}
+
+bool Site::is_packed(ExprId id) const {
+  const Expr& expr = group_.exprs[id];
+  if (expr.kind != Expr::Kind::Load || is_vector(expr.condition()) ||
+      !is_contiguous(expr.access, expr.shift())) {
+    return false;
+  }
+  if (!has_tail_) return true;
+  // Our own memory may be read a little past the end, if what is there cannot become an address.
+  const auto kind = source_.problem().buffer(expr.access.buffer).kind;
+  return (kind == plan::Buffer::Kind::Arena || kind == plan::Buffer::Kind::Constant) &&
+         is_float(expr.dtype) && std::ranges::none_of(group_.exprs, [&](const Expr& other) {
+           return other.kind == Expr::Kind::Map && !is_float(other.dtype) &&
+                  (other.varies >> lanes_.axis & 1) != 0 && other.dtype != DType::Bool;
+         });
+}
+
+std::string Site::type_of(ExprId id) const {
+  const Expr& expr = group_.exprs[id];
+  const std::string_view element =
+      type_name(expr.kind == Expr::Kind::Load ? source_.problem().buffer(expr.access.buffer).dtype
+                                              : expr.dtype);
+  if (!is_vector(id)) return std::string(element);
+  return fmt::format("{}<{}, {}>", is_packed(id) ? "Pack" : "Lanes", element, lanes_.count);
+}
+
+std::string Site::name_of(ExprId id) const {
+  return is_outer(id) ? outer_->name_of(id) : names_[id];
+}
+
+std::string Site::lane_of(ExprId id) const {
+  const Expr& expr = group_.exprs[id];
+  std::string lane = name_of(id) + (is_vector(id) ? ".get(l)" : "");
+  if (expr.kind != Expr::Kind::Load) return lane;
+  return fmt::format("convert<{}>({})", type_name(expr.dtype), lane);
+}
+
+std::string Site::address(const plan::Access& access, ExprId shift, bool of_lane) {
+  std::string offset = source_.integer(access.offset);
+  for (int axis = 0; axis < std::ssize(access.strides); ++axis) {
+    if (access.strides[axis].is(0)) continue;
+    offset += fmt::format(" + {} * {}", of_lane ? coordinate(axis) : starts_[axis],
+                          source_.integer(access.strides[axis]));
+  }
+  if (shift != kNoExpr) offset += fmt::format(" + Index({})", lane_of(shift));
+  return fmt::format("{} + ({})", source_.pointer(access.buffer), offset);
+}
+
+std::string Site::operation(const Expr& expr) const {
+  std::string args;
+  for (int i = 0; i < arity(expr.op); ++i) args += (i > 0 ? ", " : "") + lane_of(expr.args[i]);
+  if (expr.op == ScalarOp::Cast || expr.op == ScalarOp::Bitcast) {
+    return fmt::format("{}<{}>({})", expr.op == ScalarOp::Cast ? "convert" : "bitcast",
+                       type_name(expr.dtype), args);
+  }
+  if (expr.op == ScalarOp::CheckIndex) args += ", p.faults";
+
+  std::string_view variant;
+  if (expr.dtype == DType::F32 && expr.op == ScalarOp::Mul) {
+    const auto is_rounded = [](const Expr& other) {
+      return other.kind == Expr::Kind::Map && other.op >= ScalarOp::Floor &&
+             other.op <= ScalarOp::Round;
+    };
+    if (std::ranges::any_of(group_.exprs, is_rounded)) variant = "exact_";
+  } else if (expr.dtype == DType::F32 &&
+             (expr.op == ScalarOp::Exp || expr.op == ScalarOp::Sigmoid ||
+              expr.op == ScalarOp::Gelu)) {
+    const auto is_narrow = [&](const plan::Store& store) {
+      const DType dtype = source_.problem().buffer(store.access.buffer).dtype;
+      return dtype == DType::F16 || dtype == DType::BF16;
+    };
+    if (std::ranges::all_of(group_.stores, is_narrow)) variant = "fast_";
+  }
+  return fmt::format("op::{}{}_({})", variant, ir::name_of(expr.op), args);
+}
+
+std::string Site::formula(const Expr& expr) {
+  switch (expr.kind) {
+    case Expr::Kind::Literal:
+      return literal(expr);
+    case Expr::Kind::Dim: {
+      // A size that is used as a number need not fit an Index, so it goes in 31-bit digits.
+      constexpr int64_t kDigit = int64_t{1} << 31;
+      if (!source_.problem().is_huge && (expr.dim >= kDigit || expr.dim < -kDigit)) {
+        return fmt::format("i64({}) * {} + {}", source_.integer(expr.dim / kDigit), kDigit,
+                           source_.integer(expr.dim % kDigit));
+      }
+      return source_.integer(expr.dim);
+    }
+    case Expr::Kind::Position:
+      return coordinate(expr.axis);
+    case Expr::Kind::Load:
+      return fmt::format("*({})", address(expr.access, expr.shift(), true));
+    default:
+      return operation(expr);
+  }
+}
+
+void Site::evaluate(ExprId id) {
+  if (id == kNoExpr) return;
+  if (is_outer(id)) {
+    outer_->evaluate(id);
+    return;
+  }
+  if (!names_[id].empty()) return;
+  const Expr& expr = group_.exprs[id];
+  for (const ExprId arg : expr.args) evaluate(arg);
+  const std::string name = fmt::format("e{}{}", id, suffix_);
+  const std::string guard = expr.kind == Expr::Kind::Load && expr.condition() != kNoExpr
+                                ? fmt::format("if ({}) ", lane_of(expr.condition()))
+                                : "";
+  append(code_, "{} {}{};", type_of(id), name, guard.empty() ? "" : " = {}");
+  if (!is_vector(id)) {
+    append(code_, "{}{} = {};", guard, name, formula(expr));
+  } else if (is_packed(id)) {
+    append(code_, "{}{} = load_pack<{}>({});", guard, name, lanes_.count,
+           address(expr.access, expr.shift(), false));
+  } else {
+    append(code_, "FOR(l, {}) {}{}.v[l] = {};", lanes_.count, guard, name, formula(expr));
+  }
+  names_[id] = name;
+}
+
+void Site::provide(ExprId id, std::string name) { names_[id] = std::move(name); }
+
+std::vector<ExprId> Site::evaluate_loads(const std::function<bool(const Expr&)>& is_wanted) {
+  const std::vector<bool> is_late = mark_dependents(group_, [&](const Expr& expr) {
+    return expr.kind == Expr::Kind::Reduce || expr.kind == Expr::Kind::Accumulator ||
+           (expr.kind == Expr::Kind::Load && !is_wanted(expr));
+  });
+  uint32_t located = 0;
+  for (size_t axis = 0; axis < starts_.size(); ++axis)
+    located |= starts_[axis].empty() ? 0 : 1U << axis;
+  std::vector<ExprId> loads;
+  for (ExprId id = 0; id < std::ssize(group_.exprs); ++id) {
+    const Expr& expr = group_.exprs[id];
+    if (expr.kind != Expr::Kind::Load || is_late[id] || (expr.varies & ~located) != 0) continue;
+    evaluate(id);
+    loads.push_back(id);
+  }
+  return loads;
+}
+
+void Site::evaluate_constants() {
+  evaluate_loads([&](const Expr& load) {
+    return source_.problem().buffer(load.access.buffer).kind == plan::Buffer::Kind::Constant;
+  });
+}
+
+void Site::store(const plan::Store& store, const std::string& condition) {
+  evaluate(store.value);
+  evaluate(store.shift);
+  const bool has_lanes = !starts_[lanes_.axis].empty();
+  const int count = has_lanes ? lanes_.count : 1;
+  append(code_, "if ({}) {{", condition.empty() ? "true" : condition);
+  append(code_, "  Lanes<{}, {}> values;", type_name(group_.exprs[store.value].dtype), count);
+  append(code_, "  FOR(l, {}) values.v[l] = {};", count, lane_of(store.value));
+  const std::string valid = has_lanes ? valid_lanes() : "1";
+  const bool is_whole = has_lanes && is_contiguous(store.access, store.shift);
+  if (is_whole) {
+    append(code_, "  if ({} == {}) writer.store_pack({}, values);", valid, count,
+           address(store.access, store.shift, false));
+  }
+  if (!is_whole || has_tail_) {
+    append(code_, "  {}FOR(l, {}) if (l < {}) writer.store({}, values.v[l]);",
+           is_whole ? "else " : "", count, valid, address(store.access, store.shift, true));
+  }
+  code_ += "}\n";
+}
+
+}  // namespace ingot::cuda

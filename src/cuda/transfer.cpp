@@ -1,0 +1,84 @@
+#include "cuda/transfer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "support/thread_pool.h"
+
+namespace ingot::cuda {
+namespace {
+
+constexpr size_t kPiece = size_t{1} << 20;
+/// The driver stages anything larger by itself, which bounds the memory that stays locked.
+constexpr size_t kMostStaged = size_t{256} << 20;
+
+bool is_pageable(const void* host) {
+  unsigned type = 0;
+  return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        device_address(host)) != CUDA_SUCCESS;
+}
+
+size_t piece_of(size_t bytes) { return std::max(kPiece, bytes / 8 / kPiece * kPiece); }
+
+}  // namespace
+
+std::byte* Transfers::stage(size_t bytes) {
+  bytes = (bytes + 255) / 256 * 256;
+  if (used_ + bytes > capacity_) {
+    const size_t capacity = std::max(2 * capacity_, used_ + bytes);
+    buffers_.push_back(context_.allocate_host(capacity));
+    capacity_ = capacity;
+  }
+  return static_cast<std::byte*>(buffers_.back().get()) + std::exchange(used_, used_ + bytes);
+}
+
+void Transfers::copy_on_host(std::byte* to, const std::byte* from, size_t bytes) const {
+  constexpr size_t kShare = size_t{128} << 10;
+  parallel_for(static_cast<int64_t>((bytes + kShare - 1) / kShare), threads_, [&](int64_t share) {
+    const size_t at = share * kShare;
+    std::memcpy(to + at, from + at, std::min(kShare, bytes - at));
+  });
+}
+
+void Transfers::upload(void* device, const void* host, size_t bytes) {
+  if (bytes == 0 || used_ + bytes > kMostStaged || !is_pageable(host)) {
+    copy_async(device, host, bytes, stream_);
+    return;
+  }
+  std::byte* staged = stage(bytes);
+  for (size_t at = 0; at < bytes; at += piece_of(bytes)) {
+    const size_t count = std::min(piece_of(bytes), bytes - at);
+    copy_on_host(staged + at, static_cast<const std::byte*>(host) + at, count);
+    copy_async(static_cast<std::byte*>(device) + at, staged + at, count, stream_);
+  }
+}
+
+void Transfers::download(void* host, const void* device, size_t bytes) {
+  if (bytes == 0 || used_ + bytes > kMostStaged || !is_pageable(host)) {
+    copy_async(host, device, bytes, stream_);
+    return;
+  }
+  std::byte* staged = stage(bytes);
+  for (size_t at = 0; at < bytes; at += piece_of(bytes)) {
+    const size_t count = std::min(piece_of(bytes), bytes - at);
+    if (events_.size() == downloads_.size())
+      events_.push_back(context_.create_event(CU_EVENT_DISABLE_TIMING));
+    CUevent arrived = events_[downloads_.size()].get();
+    copy_async(staged + at, static_cast<const std::byte*>(device) + at, count, stream_);
+    check(driver().cuEventRecord(arrived, stream_), "record an event");
+    downloads_.push_back({static_cast<std::byte*>(host) + at, staged + at, count, arrived});
+  }
+}
+
+void Transfers::finish() {
+  for (const Download& download : std::exchange(downloads_, {})) {
+    check(driver().cuEventSynchronize(download.arrived), "run kernels");
+    copy_on_host(download.host, download.staged, download.bytes);
+  }
+  check(driver().cuStreamSynchronize(stream_), "run kernels");
+  used_ = 0;
+  if (buffers_.size() > 1) buffers_ = {buffers_.back()};
+}
+
+}  // namespace ingot::cuda

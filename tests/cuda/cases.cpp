@@ -1,0 +1,217 @@
+#include "cuda/cases.h"
+
+#include <cfloat>
+#include <cmath>
+
+#include "cuda/backend.h"
+#include "ir/ops.h"
+#include "passes/passes.h"
+#include "support/tensors.h"
+
+namespace ingot::test {
+namespace {
+
+using namespace ir;
+using enum ScalarOp;
+using Extents = std::vector<int64_t>;
+
+Value given(int position, const Extents& shape, DType dtype = DType::F32) {
+  return input(position, dtype, to_shape(shape));
+}
+
+Value weight(const Extents& shape, uint64_t seed = 3) {
+  const double fan_in =
+      static_cast<double>(product(to_shape(shape)).hint()) / static_cast<double>(shape[0]);
+  return random_constant(shape, seed, std::sqrt(3 / fan_in));
+}
+
+/// Bias, residual and activation, stored once wide and once narrow.
+Graph finished(const Value& x, const Value& y) {
+  const Value residual = input(1, DType::F32, y->shape);
+  const Value z = unary(Gelu, y + random_constant({y->shape.back().hint()}, 7) + residual);
+  return {{x, residual}, {z, cast(z, DType::F16)}};
+}
+
+auto linear(int64_t m, int64_t n, int64_t k) {
+  return [=] {
+    const Value x = given(0, {m, k});
+    return finished(x, matmul(x, weight({n, k})));
+  };
+}
+
+auto convolution(const Extents& x_shape, const Extents& w_shape, int64_t stride, int64_t pad,
+                 int64_t dilation = 1, int64_t groups = 1, bool transposed = false) {
+  return [=] {
+    const auto each = [&](int64_t value) { return Extents(x_shape.size() - 2, value); };
+    Extents after = each(pad);
+    after.back() /= 2;
+    const Value x = given(0, x_shape);
+    return finished(x, conv(x, weight(w_shape),
+                            {each(stride), each(dilation), each(pad), after, groups, transposed}));
+  };
+}
+
+Graph batched() {
+  const Value a = given(0, {3, 70, 45});
+  const Value b = given(1, {3, 45, 37});
+  return {{a, b}, {matmul(a, transpose(b, {0, 2, 1})), matmul(a, weight({3, 33, 45}))}};
+}
+
+Graph shuffled() {
+  const Value x = given(0, {2, 5, 7, 24});
+  const Value y = reshape(matmul(x, weight({48, 24})), {2, 5, 7, 2, 2, 12});
+  return {{x}, {reshape(transpose(y, {0, 1, 3, 2, 4, 5}), {2, 10, 14, 12})}};
+}
+
+Value standardized(const Value& x, int axis) {
+  const double share = 1 / static_cast<double>(x->shape[axis].hint());
+  const Value centred = x - reduce(ReduceOp::Sum, x, {axis}) * share;
+  return centred * unary(Rsqrt, reduce(ReduceOp::Sum, centred * centred, {axis}) * share + 1e-5);
+}
+
+auto normalized_layer(int64_t width) {
+  return [=] {
+    const Value x = given(0, {150, 40});
+    const Value y = standardized(matmul(x, weight({width, 40})) + 0.5, 1);
+    return Graph{
+        {x}, {matmul(unary(Tanh, matmul(y, weight({96, width}, 4))), weight({width, 96}, 5)) + y}};
+  };
+}
+
+auto attending(int64_t queries, int64_t keys, int64_t depth, bool masked) {
+  return [=] {
+    const Value q = given(0, {2, queries, 3, depth});
+    const Value packed = given(1, {2, keys, 6, depth});
+    const Value noise = given(2, {2, 1, queries, keys});
+    const Value bias = select(map(Less, {noise, scalar(-0.6)}), scalar(-FLT_MAX), noise);
+    return Graph{
+        {q, packed, noise},
+        {attention(q, slice(packed, 2, 0, 3), slice(packed, 2, 3, 3), masked ? bias : nullptr,
+                   {6 / std::sqrt(static_cast<double>(depth)), false})}};
+  };
+}
+
+auto rows_of(const Extents& shape, int axis) {
+  return [=] {
+    const Value x = given(0, shape);
+    return Graph{
+        {x}, {standardized(x, axis) * weight({shape.back()}), reduce(ReduceOp::ArgMax, x, {axis})}};
+  };
+}
+
+Graph pooled() {
+  const Value x = given(0, {2, 13, 11, 24});
+  const Value padded = pad(x, {0, 1, 1, 0}, {0, 1, 1, 0}, scalar(-INFINITY));
+  return {{x},
+          {reduce(ReduceOp::Max, window(window(padded, 1, 3, 2), 2, 3, 2), {4, 5}),
+           reduce(ReduceOp::Sum, x, {1, 2})}};
+}
+
+Graph moved() {
+  const Value x = given(0, {3, 67, 131});
+  const Value picks = given(1, {3, 67, 20}, DType::I64);
+  return {{x, picks},
+          {transpose(x, {2, 0, 1}), slice(x, 2, 130, 60, -2), concat({x, x + x}, 2) * 2,
+           unary(Exp, x), gather(x, map(CheckIndex, {picks, scalar(131, DType::I64)}), 2)}};
+}
+
+Graph ordered() {
+  const Value x = given(0, {3, 1237}, DType::I32);
+  const Value at = given(1, {3, 50}, DType::I64);
+  const Value indices = map(CheckIndex, {at, scalar(1237, DType::I64)});
+  const Value corners = given(2, {2, 300, 2});
+  return {{x, at, corners},
+          {arg_sort(x, true), arg_sort(x, false), scan(ReduceOp::Sum, x),
+           scatter(x, indices, slice(x, 1, 5, 50), 1),
+           scatter(x, indices, slice(x, 1, 5, 50), 1, ReduceOp::Sum),
+           suppress(concat({corners, corners + 0.4}, 2),
+                    map(Less, {reshape(slice(corners, 2, 0, 1), {2, 300}), scalar(0.8)}),
+                    scalar(0.3))}};
+}
+
+auto arithmetic(DType dtype) {
+  return [=] {
+    const Value a = given(0, {41, 8}, dtype);
+    const Value b = given(1, {41, 8}, dtype);
+    std::vector ops = {Add, Sub, Mul, Div, Rem, Min, Max, Equal, Less, LessEqual};
+    if (!is_float(dtype))
+      ops.insert(ops.end(), {Pow, FloorDiv, And, Or, Xor, ShiftLeft, ShiftRight});
+    std::vector<Value> results = {unary(Neg, a), unary(Abs, a), unary(Sign, a)};
+    for (const ScalarOp op : ops) results.push_back(cast(map(op, {a, b}), dtype));
+    for (auto op = Floor; is_float(dtype) && op <= Gelu;
+         op = static_cast<ScalarOp>(static_cast<int>(op) + 1)) {
+      results.push_back(unary(op, a));
+    }
+    // Four parts at a time are selected within one kernel.
+    Graph graph{{a, b}, {}};
+    for (auto part = results.begin(); part < results.end();
+         part += std::min<int64_t>(4, results.end() - part)) {
+      graph.outputs.push_back(concat({part, part + std::min<int64_t>(4, results.end() - part)}, 0) *
+                              2);
+    }
+    return graph;
+  };
+}
+
+}  // namespace
+
+plan::Schedule CudaCase::schedule(const ir::Graph& graph) const {
+  const plan::Target target =
+      cuda::make_backend({.target = "sm_90"})->target([this](const Node&) { return float_type; });
+  return passes::fuse(name.starts_with("optimized") ? passes::optimize(graph, target) : graph,
+                      target);
+}
+
+double CudaCase::tolerance() const {
+  if (float_type == DType::F32) return tf32 ? 1e-2 : 1.1e-3;  // One output is cast to F16.
+  return float_type == DType::F16 ? 1e-2 : 1e-1;
+}
+
+std::vector<CudaCase> cuda_cases() {
+  constexpr DType kWide = DType::F32;
+  return {
+      {"matmul", linear(1100, 264, 200)},
+      {"matmul_deep", linear(70, 131, 1030)},
+      {"matmul_vector", linear(1, 1, 24)},
+      {"matmul_narrow", linear(900, 21, 12)},
+      {"matmul_bf16", linear(300, 64, 128), DType::BF16},
+      {"matmul_tf32", linear(300, 70, 100), kWide, true},
+      {"matmul_fp32", linear(130, 70, 101), kWide},
+      {"matmul_batched", batched},
+      {"matmul_batched_fp32", batched, kWide},
+      {"matmul_shuffled", shuffled},
+      {"optimized_norm", normalized_layer(200)},
+      {"optimized_norm_narrow", normalized_layer(32)},
+      {"conv", convolution({2, 19, 21, 128}, {72, 3, 3, 128}, 1, 1)},
+      {"conv_32_channels", convolution({1, 37, 29, 32}, {32, 3, 3, 32}, 1, 2, 2)},
+      {"conv_16_channels", convolution({1, 35, 35, 16}, {64, 4, 4, 16}, 1, 0)},
+      {"conv_strided", convolution({3, 23, 17, 40}, {40, 3, 5, 40}, 2, 2)},
+      {"conv_3_channels", convolution({1, 30, 30, 3}, {10, 7, 7, 3}, 4, 3)},
+      {"conv_1d", convolution({2, 90, 20}, {24, 5, 20}, 1, 2)},
+      {"conv_3d", convolution({2, 4, 5, 6, 8}, {9, 3, 2, 3, 8}, 1, 1)},
+      {"conv_grouped", convolution({1, 9, 9, 24}, {18, 3, 3, 8}, 1, 1, 1, 3)},
+      {"conv_grouped_odd", convolution({1, 9, 9, 9}, {15, 3, 3, 3}, 2, 1, 1, 3)},
+      {"conv_transposed", convolution({1, 6, 7, 16}, {12, 3, 4, 16}, 2, 1, 1, 1, true)},
+      {"conv_fp32", convolution({2, 11, 9, 19}, {33, 3, 3, 19}, 2, 1), kWide},
+      {"depthwise", convolution({2, 13, 15, 40}, {40, 3, 3, 1}, 1, 1, 1, 40)},
+      {"depthwise_strided", convolution({1, 14, 14, 6}, {6, 5, 5, 1}, 2, 2, 1, 6), kWide},
+      {"attention", attending(200, 750, 64, false)},
+      {"attention_32", attending(70, 130, 32, false)},
+      {"attention_128", attending(65, 200, 128, false)},
+      {"attention_masked", attending(50, 150, 40, true)},
+      {"attention_one_key", attending(1, 1, 16, true)},
+      {"attention_bf16", attending(70, 70, 64, false), DType::BF16},
+      {"rows", rows_of({37, 768}, 1), kWide},
+      {"rows_odd", rows_of({3, 9001}, 1), kWide},
+      {"columns", rows_of({3, 70, 40}, 1), kWide},
+      {"pools", pooled, kWide},
+      {"moves", moved, kWide},
+      {"ordered", ordered, kWide},
+      {"arithmetic_f32", arithmetic(DType::F32), kWide},
+      {"arithmetic_f64", arithmetic(DType::F64), kWide},
+      {"arithmetic_i8", arithmetic(DType::I8), kWide},
+      {"arithmetic_u64", arithmetic(DType::U64), kWide},
+  };
+}
+
+}  // namespace ingot::test
