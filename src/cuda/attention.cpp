@@ -1,3 +1,5 @@
+#include <ingot/error.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -152,6 +154,8 @@ void add_hopper_candidates(const Problem& problem, std::vector<Candidate>& candi
 
 std::vector<Candidate> attention_candidates(const Problem& problem) {
   const plan::Attention& attention = *problem.group.as<plan::Attention>();
+  if (size_of(problem.group.operand_type) != 2)
+    throw ModelError("the GPU's attention needs 16-bit operands");
   // A tensor map cannot repeat an axis.
   const auto is_repeated = [](const plan::Operand& operand) {
     return std::ranges::any_of(operand.access.strides,

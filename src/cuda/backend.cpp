@@ -81,6 +81,7 @@ class Backend final : public plan::Backend {
              fits(node.shape[3]);
     };
     target.row_alignment = 8;
+    target.matmul_row_moments = std::getenv("X_NO_MOMENTS") == nullptr;
     target.conv_channel_multiple = 16;
     target.flops_per_launch = 3e6 * hardware_.multiprocessors;
     target.parallel_rows = int64_t{2} * hardware_.multiprocessors;

@@ -21,13 +21,21 @@ std::string assemble(std::string_view members, std::string_view fetch, std::stri
       "DEVICE static Loaded fetch(const Params& p, Index row, Index column) {{\n{}}}\n"
       "template <class Sums>\n"
       "DEVICE static void finish(const Params& p, Index row, Index column, const Sums& sums,\n"
-      "                          const Loaded& loaded, Writer& writer) {{\n{}}}\n}};\n",
+      "                          Moments moments, const Loaded& loaded, Writer& writer) "
+      "{{\n{}}}\n}};\n",
       members, fetch, finish);
 }
 
 }  // namespace
 
+bool needs_moments(const plan::Group& group) {
+  return std::ranges::any_of(group.exprs, [](const Expr& expr) {
+    return expr.kind == Expr::Kind::RowSum || expr.kind == Expr::Kind::RowSquares;
+  });
+}
+
 Epilogue write_epilogue(Source& source, int lanes) {
+  source.constant("kMoments", needs_moments(source.problem().group));
   const plan::Group& group = source.problem().group;
   const int rank = static_cast<int>(group.extents.size());
   const int row_axes = rank - column_axes_of(group);
@@ -55,10 +63,13 @@ Epilogue write_epilogue(Source& source, int lanes) {
   append(fetch.code(), "return {{{}}};", names);
 
   for (plan::ExprId id = 0; id < std::ssize(group.exprs); ++id) {
-    if (group.exprs[id].kind == Expr::Kind::Accumulator)
-      finish.provide(id, lanes > 1 ? "sums" : "sums.v[0]");
+    const Expr::Kind kind = group.exprs[id].kind;
+    if (kind == Expr::Kind::Accumulator) finish.provide(id, lanes > 1 ? "sums" : "sums.v[0]");
+    if (kind == Expr::Kind::RowSum) finish.provide(id, "moments.sum");
+    if (kind == Expr::Kind::RowSquares) finish.provide(id, "moments.squares");
   }
-  for (const plan::Store& store : group.stores) finish.store(store);
+  for (const plan::Store& store : group.stores)
+    finish.store(store, store.once_a_row ? "column == 0" : "");
   epilogue.code = assemble(members, fetch.take(), finish.take());
   return epilogue;
 }
@@ -70,9 +81,12 @@ Epilogue write_probe_epilogue(Source& source, int lanes) {
   source.pointer("scratch", DType::F16, {Address::kScratch});
   source.integer("pitch", pitch);
   source.kernel().scratch_bytes = ir::product({group.extents.begin(), split}) * pitch * 2;
-  return {assemble("", "return {};\n",
-                   fmt::format("writer.store{}(p.scratch + row * p.pitch + column, sums{});\n",
-                               lanes > 1 ? "_pack" : "", lanes > 1 ? "" : ".v[0]"))};
+  source.constant("kMoments", needs_moments(group));
+  const std::string finish = fmt::format(
+      "Sums values = sums;\nif (kMoments) values.v[0] += moments.sum * moments.squares;\n"
+      "writer.store{}(p.scratch + row * p.pitch + column, values{});\n",
+      lanes > 1 ? "_pack" : "", lanes > 1 ? "" : ".v[0]");
+  return {assemble("", "return {};\n", finish)};
 }
 
 int epilogue_lanes(const plan::Group& group, int most) {

@@ -240,8 +240,7 @@ void Site::provide(ExprId id, std::string name) { names_[id] = std::move(name); 
 
 std::vector<ExprId> Site::evaluate_loads(const std::function<bool(const Expr&)>& is_wanted) {
   const std::vector<bool> is_late = mark_dependents(group_, [&](const Expr& expr) {
-    return expr.kind == Expr::Kind::Reduce || expr.kind == Expr::Kind::Accumulator ||
-           (expr.kind == Expr::Kind::Load && !is_wanted(expr));
+    return expr.kind >= Expr::Kind::Reduce || (expr.kind == Expr::Kind::Load && !is_wanted(expr));
   });
   uint32_t located = 0;
   for (size_t axis = 0; axis < starts_.size(); ++axis)
@@ -265,7 +264,7 @@ void Site::evaluate_constants() {
 void Site::store(const plan::Store& store, const std::string& condition) {
   evaluate(store.value);
   evaluate(store.shift);
-  const bool has_lanes = !starts_[lanes_.axis].empty();
+  const bool has_lanes = !store.access.strides[lanes_.axis].is(0) || is_vector(store.shift);
   const int count = has_lanes ? lanes_.count : 1;
   append(code_, "if ({}) {{", condition.empty() ? "true" : condition);
   append(code_, "  Lanes<{}, {}> values;", type_name(group_.exprs[store.value].dtype), count);

@@ -147,7 +147,16 @@ INSTANTIATE_TEST_SUITE_P(Cases, CudaKernels, testing::ValuesIn(cuda_cases()),
 class CudaRandom : public CudaHardware, public testing::WithParamInterface<int> {};
 
 TEST_P(CudaRandom, GraphMatchesTheInterpreter) {
-  const RandomGraph random = random_graph(GetParam(), {.dynamic = GetParam() % 2 == 1});
+  // There is no kernel for attention in FP32: an imported model keeps it in pieces.
+  const auto has_attention = [](const RandomGraph& candidate) {
+    return std::ranges::any_of(
+        topological_order(candidate.graph.outputs),
+        [](const ir::Value& node) { return node->is<ir::prim::Attention>(); });
+  };
+  RandomGraph random;
+  for (int seed = GetParam(); !random.symbols || has_attention(random); seed += 1000) {
+    random = random_graph(seed, {.dynamic = GetParam() % 2 == 1});
+  }
   const auto backend = cuda::make_backend(options_at(0));
   const plan::Target target = backend->target([](const ir::Node&) { return DType::F32; });
   const auto executable = backend->compile(

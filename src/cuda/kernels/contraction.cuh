@@ -139,6 +139,10 @@ KERNEL {
     }
     commit_copies();
     if (step < 0) continue;
+    FOR(i, 2 * kBlocks) {
+      result.add_moments(
+          i, stage(step) + (warp_m + 8 * i + threadIdx.x % 32 / 4) * kPitch + threadIdx.x % 4 * 16);
+    }
     multiply<Operand>(result.sums, stage(step) + warp_m * kPitch,
                       stage(step) + (kTileM + warp_n) * kPitch);
   }

@@ -247,6 +247,7 @@ class Block {
         commit_multiplies();
         await_multiplies<1>();
         release(held_a, held_b);
+        if constexpr (kMoments) add_moments(result, first_block);
         held_a = tap + 1 == kTaps ? ring_a_.empty() : 0;
         if constexpr (!kResident) {
           held_b = ring_b_.empty();
@@ -258,6 +259,17 @@ class Block {
     await_multiplies<0>();
     FOR(block, kBlocks) pin(result.sums[block]);
     if constexpr (kPersistent) release(held_a, held_b);
+  }
+
+  /// Swizzling only reorders a row, which sums do not mind. Odd rows start half way, in other
+  /// banks.
+  DEVICE void add_moments(Result& result, int first_block) const {
+    const int row = first_block * 64 + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
+    const u8* rows = shared_memory + ring_a_.stage * kStageBytesA + row * kRowBytes;
+    FOR(i, 2 * kBlocks) FOR(half, (kRowBytes + 63) / 64) {
+      const int at = threadIdx.x % 4 * 16 + (kRowBytes > 64 ? (half + row) % 2 * 64 : 0);
+      if (at < kRowBytes) result.add_moments(i, rows + (i / 2 * 64 + i % 2 * 8) * kRowBytes + at);
+    }
   }
 
   DEVICE bool is_mine(int vector, int warp) const {

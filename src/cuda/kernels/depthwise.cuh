@@ -20,7 +20,7 @@ KERNEL {
     return load_pack<kLanes>(p.w + (y * kTapsX + x) * p.channels + channel);
   };
   Pack<Operand, kLanes> weights[kTapsY][kTapsX];
-  if constexpr (kHoldWeights) FOR(y, kTapsY) FOR(x, kTapsX) weights[y][x] = weight_at(y, x);
+  FOR(y, kHoldWeights ? kTapsY : 0) FOR(x, kTapsX) weights[y][x] = weight_at(y, x);
   await_inputs(p);
   if (is_spare) return;
 
@@ -50,7 +50,7 @@ KERNEL {
   Writer writer;
   FOR(i, kRun) {
     if (out_x + i >= p.out_width) break;
-    Epilogue::finish(p, line * p.out_width + out_x + i, channel, sums[i], loaded[i], writer);
+    Epilogue::finish(p, line * p.out_width + out_x + i, channel, sums[i], {}, loaded[i], writer);
   }
   writer.report(p.faults);
 }

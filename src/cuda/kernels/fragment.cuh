@@ -21,6 +21,19 @@ class Fragment {
     first_column_ = first_column;
     column_limit_ = column_limit;
     FOR(vector, kDepth) fetch(p, vector);
+    FOR(i, 2 * kBlocks) moments_[i] = {};
+  }
+
+  /// The four threads that share row `i` each pass a quarter of its left operand.
+  DEVICE void add_moments(int i, const u8* address) {
+    if constexpr (kMoments) {
+      const auto run = load_pack<16 / sizeof(Operand)>(reinterpret_cast<const Operand*>(address));
+      FOR(lane, 16 / sizeof(Operand)) {
+        const f32 x = convert<f32>(run.get(lane));
+        moments_[i].sum += x;
+        moments_[i].squares += x * x;
+      }
+    }
   }
 
   DEVICE Sum& sum(int vector, int lane) {
@@ -30,12 +43,17 @@ class Fragment {
 
   template <class Predicate>
   DEVICE void finish(const Params& p, Writer& writer, Predicate is_wanted) {
+    FOR(i, kMoments ? 2 * kBlocks : 0) FOR(bit, 2) {
+      moments_[i].sum += __shfl_xor_sync(~0u, moments_[i].sum, 1 << bit);
+      moments_[i].squares += __shfl_xor_sync(~0u, moments_[i].squares, 1 << bit);
+    }
     FOR(vector, kVectors) {
       const Index row = rows[vector % (2 * kBlocks)];
       Lanes<Sum, kLanes> values;
       FOR(lane, kLanes) values.v[lane] = sum(vector, lane);
       if (row >= 0 && column(vector) < column_limit_ && is_wanted(vector)) {
-        Epilogue::finish(p, row, column(vector), values, loaded_[vector % kDepth], writer);
+        Epilogue::finish(p, row, column(vector), values, moments_[vector % (2 * kBlocks)],
+                         loaded_[vector % kDepth], writer);
       }
       if (vector + kDepth < kVectors) fetch(p, vector + kDepth);
     }
@@ -58,6 +76,7 @@ class Fragment {
         Epilogue::fetch(p, row < 0 ? 0 : row, column(vector) < column_limit_ ? column(vector) : 0);
   }
 
+  Moments moments_[2 * kBlocks];
   Index first_column_;
   Index column_limit_;
   Epilogue::Loaded loaded_[kDepth];

@@ -30,7 +30,7 @@ class Attender {
 
   /// Turns the scores into exponentials. The outputs need `rescale` afterwards.
   DEVICE void exponentiate(Index first_key) {
-    if constexpr (kScaleFirst) FOR(i, kScores) scores[i] = scores[i] * kScale + bias_[i];
+    FOR(i, kScaleFirst ? kScores : 0) scores[i] = scores[i] * kScale + bias_[i];
     if (first_key + kKeys > p.keys) {
       const int limit = p.keys - first_key - column_of(0);
       FOR(i, kScores) scores[i] = i / 4 * 8 + i % 2 < limit ? scores[i] : -infinity();

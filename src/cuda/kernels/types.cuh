@@ -41,6 +41,12 @@ struct Faults {
   int bad_index;
 };
 
+/// Over one row of a contraction's left operand, for a normalisation that is folded into it.
+struct Moments {
+  f32 sum;
+  f32 squares;
+};
+
 template <class To, class From>
 DEVICE To bitcast(From from) {
   To to;
