@@ -63,7 +63,7 @@ class Stream final : public plan::Stream {
     for (size_t i = 0; i < steps.size(); ++i) {
       std::ranges::sort(samples[i]);
       timings.push_back({static_cast<const Executable&>(*executable).group_of(i), steps[i]->name(),
-                         start, samples[i][samples[i].size() / 2]});
+                         start, samples[i][samples[i].size() / 4]});
       start += timings.back().duration_us;
     }
     return timings;
@@ -150,6 +150,7 @@ class Backend final : public plan::Backend {
   plan::Target target(std::function<DType(const ir::Node&)> float_type) const override {
     plan::Target target;
     if (float_type) target.float_type = std::move(float_type);
+    target.parallel_rows = threads_;
     target.accepts = [](const ir::Node& anchor, int position, const plan::Operand& operand) {
       return has_usable_strides(anchor.primitive, position, operand);
     };
