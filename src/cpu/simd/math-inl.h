@@ -28,6 +28,14 @@ HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, kFloats, to); }
 
+/// Has the compiler finish x here and hold it in a register. Left to itself, it reorders unrolled
+/// arithmetic until the registers spill.
+HWY_INLINE void pin([[maybe_unused]] Vector& x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm volatile("" : "+v"(x.raw));
+#endif
+}
+
 // These keep a NaN in x. The x86 instructions do so by giving their second operand.
 #if HWY_ARCH_X86
 HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::Max(low, x); }
