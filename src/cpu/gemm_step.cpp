@@ -28,7 +28,7 @@ struct Blocks {
 Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gathers_a, bool packs_b) {
   constexpr int64_t kMostRows = 192;
   constexpr int64_t kMostColumns = 512;
-  constexpr int64_t kMostDepth = 384;
+  constexpr int64_t kMostDepth = 768;
   constexpr int64_t kFloatsInCache = 32768;
   const simd::Contractions& simd = simd::contractions();
   const auto cycles_of = [&](int64_t rows, int64_t columns) {
@@ -41,7 +41,7 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
   const int threads =
       binding.threads_for(static_cast<double>(problem.count) * cycles_of(problem.m, problem.n));
   // Small weights stay in the cache from task to task, which low blocks then do too.
-  const int64_t most_rows = !packs_b && problem.n * problem.k <= kFloatsInCache ? 48 : kMostRows;
+  const int64_t most_rows = !packs_b && problem.n * problem.k <= kFloatsInCache ? 24 : kMostRows;
   const int64_t row_cuts = divide_up(problem.m, most_rows);
   const int64_t column_cuts = divide_up(problem.n, kMostColumns);
   Blocks best{0, 0, std::min(problem.k, even_piece(problem.k, kMostDepth, 16)), threads};
