@@ -135,8 +135,7 @@ class AttentionStep final : public Step {
 
   const simd::Contractions& simd_ = simd::contractions();
   const simd::Elementwise& elementwise_ = simd::elementwise();
-  simd::MapFunction multiply_elements_ =
-      elementwise_.map(ir::ScalarOp::Mul, DType::F32, DType::F32);
+  simd::MapFunction multiply_elements_ = simd::find_map(ir::ScalarOp::Mul, DType::F32, DType::F32);
   ir::prim::Attention attributes_;
   Strided q_;
   Strided k_;

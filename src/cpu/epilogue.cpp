@@ -16,7 +16,7 @@ Tiling matrix_tiling(const Binding& binding, int64_t block_columns) {
     (axis < rank - column_axes ? tiling.rows : tiling.columns).push_back(axis);
   }
   tiling.tile_columns = block_columns;
-  tiling.tile_rows = std::max<int64_t>(4, Program::kTileElements / block_columns);
+  tiling.tile_rows = std::max<int64_t>(4, tile_elements(group, tiling.columns) / block_columns);
   return tiling;
 }
 
@@ -113,7 +113,7 @@ void Epilogue::finish(Frame& frame, std::byte* scratch, const Tile& block, float
 
 PixelEpilogue::PixelEpilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch)
     : epilogue_(binding, block_columns, scratch),
-      capacity_(std::max(kMaxPixels, Program::kTileElements / block_columns)),
+      capacity_(std::max(kMaxPixels, epilogue_.tile_rows())),
       values_(scratch.take<float>(capacity_ * block_columns)),
       rows_(scratch.take<int64_t>(capacity_)),
       discarded_(scratch.take<float>(block_columns)) {}

@@ -21,6 +21,8 @@ class Epilogue {
   const simd::Bounds* bounds() const { return bounds_ ? &*bounds_ : nullptr; }
 
   bool is_direct() const { return !program_; }
+  /// How many rows are best finished at once.
+  int64_t tile_rows() const { return program_ ? program_->tiling().tile_rows : 1; }
   /// Unless direct: runs the rest on a dense block.
   void finish(Frame& frame, std::byte* scratch, const Tile& block, float* values) const;
 

@@ -13,6 +13,7 @@ using plan::Expr;
 // Rough cycles an element, which only have to rank the choices.
 constexpr double kVectorCost = 0.15;
 constexpr double kScalarCost = 1.2;
+constexpr double kStridedCost = 2;
 constexpr double kRowCost = 3;
 
 /// Chooses which axes are a tile's columns, rows and outer ones, and the tile's size.
@@ -44,8 +45,8 @@ class TilingSearch {
       tiling.reduced = kColumns;
       tiling.columns = reduced;
       tiling.rows = kept;
-      fit(tiling, count(kept_, rank()) <= Program::kMaxColumns / 2 ? Program::kMaxColumns
-                                                                   : Program::kTileElements);
+      // Rows that fit a tile are read once, however many passes they take.
+      fit(tiling, 1, count(kept_, rank()) <= Program::kMaxColumns / 2);
       return tiling;
     }
     tiling.columns = {column_axis_};
@@ -56,7 +57,7 @@ class TilingSearch {
     tiling.rows = tiling.reduced == kRows ? reduced : kept;
     tiling.outer = tiling.reduced == kRows ? kept : reduced;
     const int64_t wanted_rows = transposes ? 32 : (tiling.reduced == kRows ? 16 : 4);
-    fit(tiling, Program::kTileElements / std::min(wanted_rows, tiling.count(kRows)));
+    fit(tiling, std::min(wanted_rows, tiling.count(kRows)), false);
     return tiling;
   }
 
@@ -67,11 +68,18 @@ class TilingSearch {
                            std::multiplies());
   }
 
-  static void fit(Tiling& tiling, int64_t most_columns) {
+  void fit(Tiling& tiling, int64_t wanted_rows, bool whole_rows) const {
+    const int64_t elements = tile_elements(group_, tiling.columns);
     const int64_t columns = tiling.count(kColumns);
-    tiling.tile_columns = std::min(columns, even_piece(columns, most_columns, 16));
-    tiling.tile_rows = even_piece(
-        tiling.count(kRows), std::max<int64_t>(1, Program::kTileElements / tiling.tile_columns));
+    const int64_t piece = even_piece(columns, elements / wanted_rows, 16);
+    tiling.tile_columns = whole_rows ? columns : std::min(columns, piece);
+    int64_t most_rows = std::max<int64_t>(1, elements / tiling.tile_columns);
+    if (tiling.reduced != kRows) {
+      const int64_t cuts = divide_up(binding_.threads_for(cycles()),
+                                     tiling.reduced == kOuter ? divide_up(columns, piece) : 1);
+      most_rows = std::min(most_rows, divide_up(tiling.count(kRows), cuts));
+    }
+    tiling.tile_rows = even_piece(tiling.count(kRows), most_rows);
   }
 
   bool varies(plan::ExprId id, int axis) const {
@@ -82,22 +90,22 @@ class TilingSearch {
     const auto length = static_cast<double>(extents_[axis]);
     const auto access_cost = [&](const plan::Access& access, plan::ExprId shift) {
       const bool is_dense = binding_(access.strides[axis]) == 1 && !varies(shift, axis);
-      return (is_dense ? kVectorCost : kScalarCost) + kRowCost / length;
+      return (is_dense ? kVectorCost : kStridedCost) + kRowCost / length;
     };
     double cost = 0;
     for (const Expr& expr : group_.exprs) {
       const uint32_t others = expr.varies & ~(1U << axis);
       if (expr.kind == Expr::Kind::Reduce) {
-        const double tail = axis >= kept_ ? 20.0 / static_cast<double>(count(kept_, rank())) : 0;
+        const double tail = axis >= kept_ ? 8.0 / static_cast<double>(count(kept_, rank())) : 0;
         cost += kVectorCost + tail + kRowCost / length;
       } else if (others == 0) {
         continue;
       } else if (others == expr.varies) {
-        cost += kScalarCost / length;
+        cost += (expr.kind == Expr::Kind::Map ? kVectorCost : kScalarCost) / length;
       } else if (expr.kind == Expr::Kind::Load) {
         cost += access_cost(expr.access, expr.shift());
       } else {
-        cost += (expr.dtype == DType::F32 ? kVectorCost : kScalarCost) + kRowCost / length;
+        cost += kVectorCost * (expr.dtype == DType::F32 ? 1 : 3) + kRowCost / 2 / length;
       }
     }
     for (const plan::Store& store : group_.stores) {

@@ -25,6 +25,7 @@ class Selector {
   Selector(const Binding& binding, const Tiling& tiling, ExprId given)
       : binding_(binding),
         tiling_(tiling),
+        given_(given),
         exprs_(binding.group.exprs),
         uses_(count_uses(binding.group)) {
     for (ExprId id = 0; id < std::ssize(exprs_); ++id) {
@@ -64,12 +65,12 @@ class Selector {
     Instruction instruction{.kind = Kind::Map, .dtype = dtype, .op = op};
     std::ranges::copy(operands, instruction.operands.begin());
     instruction.operand_type = code_[operands.back()].dtype;
-    instruction.map = simd::elementwise().map(op, instruction.operand_type, dtype);
+    instruction.map = simd::find_map(op, instruction.operand_type, dtype);
     return add(instruction);
   }
 
-  ValueId fused(simd::Fused op, std::initializer_list<ValueId> operands) {
-    Instruction instruction{.kind = Kind::Map, .map = simd::elementwise().fused(op)};
+  ValueId fused(simd::Fused op, const std::vector<ValueId>& operands) {
+    Instruction instruction{.kind = Kind::Map, .map = simd::find_map(op)};
     std::ranges::copy(operands, instruction.operands.begin());
     return add(instruction);
   }
@@ -112,7 +113,10 @@ class Selector {
   }
 
   ValueId reduce(const Expr& expr) {
-    ValueId operand = values_[expr.args[0]];
+    const auto* factors = inner(expr.args[0], ScalarOp::Mul);
+    const bool sums_squares =
+        expr.reduce == ir::ReduceOp::Sum && factors && factors[0] == factors[1];
+    ValueId operand = values_[sums_squares ? factors[0] : expr.args[0]];
     const DType dtype = code_[operand].dtype;
     if (!(code_[operand].varies & kColumns)) {
       Instruction repeat{.kind = Kind::Map, .dtype = dtype, .varies = kTile, .operand_type = dtype};
@@ -125,43 +129,108 @@ class Selector {
     instruction.operand_type = dtype;
     instruction.operands[0] = operand;
     if (dtype == DType::F32) {
-      instruction.fold = simd::elementwise().fold(expr.reduce, fold_along(tiling_.reduced));
+      const simd::Elementwise& simd = simd::elementwise();
+      const simd::Fold how = fold_along(tiling_.reduced);
+      instruction.fold = sums_squares ? simd.sum_squares(how) : simd.fold(expr.reduce, how);
     }
     return add(instruction);
   }
 
-  /// One instruction for an F32 expression and some of those below it, if there is one.
-  ValueId fuse(ExprId id) {
-    const Expr& expr = exprs_[id];
-    if (const Clamp clamp = match_clamp(binding_.group, id); clamp.operand != id) {
-      return fused(simd::Fused::Clamp, {values_[clamp.operand], real(clamp.bounds.low, DType::F32),
-                                        real(clamp.bounds.high, DType::F32)});
+  uint8_t varies_in_tile(ExprId id) const { return code_[values_[id]].varies & kTile; }
+
+  /// The arguments of an F32 `op` that has one user, and so may vanish into it. Otherwise null.
+  const ExprId* inner(ExprId id, ScalarOp op) const {
+    const bool matches = is_map(exprs_[id], op) && exprs_[id].dtype == DType::F32 &&
+                         uses_[id] == 1 && code_[values_[id]].kind == Kind::Map;
+    return matches ? exprs_[id].args.data() : nullptr;
+  }
+
+  /// Of x * gate.
+  ValueId fuse_gated(ExprId x, ExprId gate) {
+    if (const auto* args = inner(gate, ScalarOp::Sigmoid); args && args[0] == x) {
+      return fused(simd::Fused::Silu, {values_[x]});
     }
-    if (expr.op != ScalarOp::Add && expr.op != ScalarOp::Mul) return kNoValue;
-    for (const int side : {0, 1}) {
-      const ExprId inner = expr.args[side];
-      const ExprId other = expr.args[1 - side];
-      if (uses_[inner] != 1 || code_[values_[inner]].kind != Kind::Map) continue;
-      const auto& args = exprs_[inner].args;
-      if (expr.op == ScalarOp::Mul && is_map(exprs_[inner], ScalarOp::Sigmoid) &&
-          args[0] == other) {
-        return fused(simd::Fused::Silu, {values_[other]});
+    const Clamp clamp = match_clamp(binding_.group, gate, given_);
+    const auto* sum = inner(clamp.operand, ScalarOp::Add);
+    if (!sum || uses_[gate] != 1 || clamp.bounds.low != 0 || clamp.bounds.high != 1)
+      return kNoValue;
+    const auto* product = inner(sum[0], ScalarOp::Mul);
+    if (!product || product[0] != x || varies_in_tile(product[1]) || varies_in_tile(sum[1])) {
+      return kNoValue;
+    }
+    return fused(simd::Fused::HardSwish, {values_[x], values_[product[1]], values_[sum[1]]});
+  }
+
+  /// Appends each term of a sum, then its weight, if all the terms have weights that are the same
+  /// along a row. Opens `depth` levels of sums within the terms.
+  bool weighted_terms(ExprId id, ValueId weight, int depth, std::vector<ValueId>& terms) {
+    if (const auto* sum = inner(id, ScalarOp::Add)) {
+      return weighted_terms(sum[0], weight, depth, terms) &&
+             weighted_terms(sum[1], weight, depth, terms);
+    }
+    const auto* product = inner(id, ScalarOp::Mul);
+    if (!product || std::ssize(terms) == Instruction::kOperandCount) return false;
+    const int side = varies_in_tile(product[0]) == kTile ? 0 : 1;
+    const ExprId term = product[side];
+    if (varies_in_tile(term) != kTile || (varies_in_tile(product[1 - side]) & kColumns))
+      return false;
+    const ValueId factor = values_[product[1 - side]];
+    weight =
+        weight == kNoValue ? factor : map(ScalarOp::Mul, DType::F32, std::array{weight, factor});
+    if (depth > 0) return weighted_terms(term, weight, depth - 1, terms);
+    terms.insert(terms.end(), {values_[term], weight});
+    return true;
+  }
+
+  ValueId fuse_sum(ExprId a, ExprId b) {
+    for (const int depth : {1, 0}) {
+      std::vector<ValueId> terms;
+      if (weighted_terms(a, kNoValue, depth, terms) && weighted_terms(b, kNoValue, depth, terms) &&
+          terms.size() % 4 == 0) {
+        return fused(terms.size() == 4 ? simd::Fused::Blend2 : simd::Fused::Blend4, terms);
       }
+    }
+    for (const auto& [scaled, other] : {std::pair(a, b), std::pair(b, a)}) {
       // Coordinates vary along one axis only, and keep their two roundings.
-      if (expr.op == ScalarOp::Add && is_map(exprs_[inner], ScalarOp::Mul) &&
-          (code_[values_[inner]].varies & kTile) == kTile) {
+      if (const auto* args = inner(scaled, ScalarOp::Mul);
+          args && varies_in_tile(scaled) == kTile) {
         return fused(simd::Fused::MulAdd, {values_[args[0]], values_[args[1]], values_[other]});
       }
     }
     return kNoValue;
   }
 
+  /// A padded load gives its fill itself.
+  ValueId fuse_select(const Expr& select) {
+    Instruction load = code_[values_[select.args[1]]];
+    const Instruction& fill = code_[values_[select.args[2]]];
+    if (exprs_[select.args[1]].kind != Expr::Kind::Load || load.kind != Kind::Load ||
+        exprs_[select.args[1]].condition() != select.args[0] || fill.kind != Kind::Literal) {
+      return kNoValue;
+    }
+    load.literal = fill.literal;
+    return add(load);
+  }
+
+  /// One instruction for an expression and some of those below it, if there is one.
+  ValueId fuse(ExprId id) {
+    const Expr& expr = exprs_[id];
+    if (expr.op == ScalarOp::Select) return fuse_select(expr);
+    if (expr.dtype != DType::F32) return kNoValue;
+    if (const Clamp clamp = match_clamp(binding_.group, id, given_); clamp.operand != id) {
+      return fused(simd::Fused::Clamp, {values_[clamp.operand], real(clamp.bounds.low, DType::F32),
+                                        real(clamp.bounds.high, DType::F32)});
+    }
+    if (expr.op == ScalarOp::Add) return fuse_sum(expr.args[0], expr.args[1]);
+    if (expr.op != ScalarOp::Mul) return kNoValue;
+    const ValueId gated = fuse_gated(expr.args[0], expr.args[1]);
+    return gated != kNoValue ? gated : fuse_gated(expr.args[1], expr.args[0]);
+  }
+
   ValueId translate_map(ExprId id) {
     const Expr& expr = exprs_[id];
     if (expr.op == ScalarOp::Cast) return cast(values_[expr.args[0]], expr.dtype);
-    if (const ValueId value = expr.dtype == DType::F32 ? fuse(id) : kNoValue; value != kNoValue) {
-      return value;
-    }
+    if (const ValueId value = fuse(id); value != kNoValue) return value;
     std::vector<ValueId> operands(ir::arity(expr.op));
     for (size_t i = 0; i < operands.size(); ++i) operands[i] = values_[expr.args[i]];
     return map(expr.op, expr.dtype, operands);
@@ -204,6 +273,7 @@ class Selector {
 
   const Binding& binding_;
   const Tiling& tiling_;
+  ExprId given_;
   const std::vector<Expr>& exprs_;
   std::vector<int> uses_;
   std::vector<ValueId> values_;  // By expression.
@@ -231,6 +301,16 @@ std::vector<Instruction> select_instructions(const Binding& binding, const Tilin
   return Selector(binding, tiling, given).take();
 }
 
+int64_t tile_elements(const plan::Group& group, std::span<const int> column_axes) {
+  constexpr int64_t kInFirstCache = 2048;
+  constexpr int64_t kMost = 16384;
+  const int64_t by_row = std::ranges::count_if(group.exprs, [&](const Expr& expr) {
+    return expr.varies != 0 &&
+           std::ranges::none_of(column_axes, [&](int axis) { return expr.varies >> axis & 1; });
+  });
+  return std::min(kMost, kInFirstCache * (1 + by_row / 5));
+}
+
 std::vector<int> count_uses(const plan::Group& group) {
   std::vector<int> uses(group.exprs.size());
   const auto use = [&](ExprId id) {
@@ -244,14 +324,17 @@ std::vector<int> count_uses(const plan::Group& group) {
   return uses;
 }
 
-Clamp match_clamp(const plan::Group& group, ExprId id) {
+Clamp match_clamp(const plan::Group& group, ExprId id, ExprId opaque) {
   Clamp clamp{id, {}};
-  peel_bound(group, ScalarOp::Min, clamp, clamp.bounds.high);
+  const auto peel = [&](ScalarOp op, float& bound) {
+    if (clamp.operand != opaque) peel_bound(group, op, clamp, bound);
+  };
+  peel(ScalarOp::Min, clamp.bounds.high);
   const bool has_high = clamp.operand != id;
-  peel_bound(group, ScalarOp::Max, clamp, clamp.bounds.low);
+  peel(ScalarOp::Max, clamp.bounds.low);
   if (!has_high) {
     // Here the lower bound applies last, and so wins where the two cross.
-    peel_bound(group, ScalarOp::Min, clamp, clamp.bounds.high);
+    peel(ScalarOp::Min, clamp.bounds.high);
     clamp.bounds.high = std::max(clamp.bounds.high, clamp.bounds.low);
   }
   return clamp;

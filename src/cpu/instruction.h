@@ -22,8 +22,8 @@ struct Instruction {
     kRowCondition,
     kColumnCondition,
     kElementCondition,
-    kOperandCount
   };
+  static constexpr int kOperandCount = 8;
 
   Kind kind = Kind::Literal;
   DType dtype = DType::F32;
@@ -34,9 +34,10 @@ struct Instruction {
   DType operand_type = DType::F32;
   bool reports_overflow = false;
   std::array<ValueId, kOperandCount> operands = {kNoValue, kNoValue, kNoValue, kNoValue,
-                                                 kNoValue, kNoValue, kNoValue};
+                                                 kNoValue, kNoValue, kNoValue, kNoValue};
   simd::MapFunction map = nullptr;    // Null for a scalar loop.
   simd::FoldFunction fold = nullptr;  // Likewise.
+  /// Of a Load: the value where its condition is false.
   alignas(8) std::array<std::byte, 8> literal = {};
   Address address;
 
@@ -58,6 +59,10 @@ constexpr simd::Fold fold_along(AxisSet reduced) {
 std::vector<Instruction> select_instructions(const Binding& binding, const Tiling& tiling,
                                              plan::ExprId given);
 
+/// About how many elements a tile should have: few enough for the L1 cache, unless many
+/// instructions see only one element of each row, and need more rows to be worth dispatching.
+int64_t tile_elements(const plan::Group& group, std::span<const int> column_axes);
+
 /// How many expressions and stores use each expression.
 std::vector<int> count_uses(const plan::Group& group);
 
@@ -68,6 +73,7 @@ struct Clamp {
 };
 
 /// The bounds are infinite, and the operand is `id` itself, if that is no Min or Max with a number.
-Clamp match_clamp(const plan::Group& group, plan::ExprId id);
+/// Does not look into the expression `opaque`.
+Clamp match_clamp(const plan::Group& group, plan::ExprId id, plan::ExprId opaque = plan::kNoExpr);
 
 }  // namespace ingot::cpu

@@ -4,11 +4,9 @@
 
 namespace ingot::cpu {
 
-/// A group's expressions and stores, run an instruction at a time over tiles that fit the L1 cache.
+/// A group's expressions and stores, run an instruction at a time over small tiles.
 class Program {
  public:
-  /// About the most elements that a tile should have.
-  static constexpr int64_t kTileElements = 2048;
   /// No tile may have more columns.
   static constexpr int64_t kMaxColumns = 16384;
 

@@ -14,8 +14,15 @@ using enum Instruction::Operand;
 
 constexpr int64_t kMasked = std::numeric_limits<int64_t>::min();
 
-/// What a load shows in place of a row that its condition excludes.
-alignas(64) std::array<int64_t, Program::kMaxColumns> zero_row;
+/// The shifts of an access that has none.
+std::array<int64_t, Program::kMaxColumns> no_shifts;
+
+template <class T>
+T fill_of(const Instruction& load) {
+  T fill;
+  std::memcpy(&fill, load.literal.data(), sizeof fill);
+  return fill;
+}
 
 /// Some columns of a tile, in memory or in a register.
 struct Columns {
@@ -24,10 +31,10 @@ struct Columns {
   int64_t step;
 };
 
-/// Rows of `from` that are null give zeros.
+/// Rows of `from` that are null give `fill`.
 template <class T>
 void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64_t rows,
-                  int64_t count) {
+                  int64_t count, T fill) {
   if constexpr (sizeof(T) == sizeof(float)) {
     if (from.view.data && to.view.data && count > 1) {
       const float* source = from.view.row<float>(0) + from.first;
@@ -45,11 +52,19 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
       }
     }
   }
+  if (count == 1 && from.view.data && to.view.data) {
+    const T* source = from.view.row<const T>(0) + from.first;
+    T* target = to.view.row<T>(0) + to.first;
+    const int64_t from_stride = from.view.row_bytes / int64_t{sizeof(T)};
+    const int64_t to_stride = to.view.row_bytes / int64_t{sizeof(T)};
+    for (int64_t r = 0; r < rows; ++r) target[r * to_stride] = source[r * from_stride];
+    return;
+  }
   for (int64_t r = 0; r < rows; ++r) {
     const T* source = from.view.row<const T>(r);
     T* target = to.view.row<T>(r) + to.first;
     if (!source) {
-      std::fill_n(target, count, 0);
+      std::fill_n(target, count, fill);
     } else if (from.step == 1 && to.step == 1 && count > 4) {
       std::memcpy(target, source + from.first, count * sizeof(T));
     } else {
@@ -145,8 +160,8 @@ class TileRun {
       return !view.row_table && view.row_bytes == columns_ * element_bytes;
     };
     bool flat = is_flat(result, instruction.element_bytes);
-    std::array<View, 3> operands;
-    for (int i = 0; i < 3 && instruction.operands[i] != kNoValue; ++i) {
+    std::array<View, Instruction::kOperandCount>& operands = operands_;
+    for (int i = 0; i < Instruction::kOperandCount && instruction.operands[i] != kNoValue; ++i) {
       const Instruction& source = code_[instruction.operands[i]];
       operands[i] = operand(instruction, i);
       if (!(source.varies & (kRows | kColumns))) continue;
@@ -207,41 +222,50 @@ class TileRun {
       const AxisMap::Run run = address.rows.run(row);
       if (run.length >= rows_) return {base + run.offset * size, address.rows.step() * size};
     }
-    address.rows.offsets(row, row_list, rows_, offsets_);
-    if (access.has(kRowShift)) {
-      const View shift = operand(access, kRowShift);
-      for (int64_t r = 0; r < rows_; ++r) offsets_[r] += *shift.row<const int64_t>(r);
-    }
+    const int64_t rows = rows_;
+    int64_t* offsets = offsets_;
+    address.rows.offsets(row, row_list, rows, offsets);
     auto** table = piece_at<void*>(scratch_, program_.row_tables_[id]);
-    for (int64_t r = 0; r < rows_; ++r) table[r] = base + offsets_[r] * size;
+    const View shift = access.has(kRowShift) ? operand(access, kRowShift) : View{no_shifts.data()};
+    const auto* shifts = static_cast<const int64_t*>(shift.data);
+    const int64_t shift_step = shift.row_bytes != 0;
+    for (int64_t r = 0; r < rows; ++r)
+      table[r] = base + (offsets[r] + shifts[r * shift_step]) * size;
     if (access.has(kRowCondition)) {
-      const View condition = operand(access, kRowCondition);
-      for (int64_t r = 0; r < rows_; ++r) {
-        if (!*condition.row<const uint8_t>(r)) table[r] = excluded_row;
-      }
+      const View& condition = operand(access, kRowCondition);
+      const auto* conditions = static_cast<const uint8_t*>(condition.data);
+      const int64_t step = condition.row_bytes;
+      for (int64_t r = 0; r < rows; ++r) table[r] = conditions[r * step] ? table[r] : excluded_row;
     }
     if (!(access.varies & kRows)) return {table[0], 0};
     return {nullptr, 0, table};
   }
 
   void transfer(ValueId id, void* storage) {
-    const Instruction& access = code_[id];
-    if (access.kind == Kind::Load && (access.varies & kColumns) && has_dense_rows(access)) {
-      slots_[id].view = locate(id, zero_row.data());
-      if (!(access.varies & kRows)) slots_[id].view.row_bytes = 0;
-      return;
-    }
-    const View memory = locate(id, nullptr);
-    const View& tile = access.kind == Kind::Store ? operand(access, kStored) : settle(id, storage);
-    switch (access.element_bytes) {
+    switch (code_[id].element_bytes) {
       case 1:
-        return copy<uint8_t>(access, memory, tile);
+        return transfer_as<uint8_t>(id, storage);
       case 2:
-        return copy<uint16_t>(access, memory, tile);
+        return transfer_as<uint16_t>(id, storage);
       case 4:
-        return copy<uint32_t>(access, memory, tile);
+        return transfer_as<uint32_t>(id, storage);
       default:
-        return copy<uint64_t>(access, memory, tile);
+        return transfer_as<uint64_t>(id, storage);
+    }
+  }
+
+  template <class T>
+  void transfer_as(ValueId id, void* storage) {
+    const Instruction& access = code_[id];
+    if (access.kind == Kind::Store) {
+      copy<T>(access, locate(id, nullptr), operand(access, kStored));
+    } else if ((access.varies & kColumns) && has_dense_rows(access)) {
+      // Dense rows are read where they lie. The register holds only a row of the fill.
+      if (access.has(kRowCondition))
+        std::fill_n(static_cast<T*>(storage), columns_, fill_of<T>(access));
+      slots_[id].view = locate(id, storage);
+    } else {
+      copy<T>(access, locate(id, nullptr), settle(id, storage));
     }
   }
 
@@ -254,9 +278,9 @@ class TileRun {
       const Columns in_memory{memory, offset - origin, step};
       const Columns in_tile{tile, tile.splat ? 0 : c, tile.splat ? 0 : 1};
       if (access.kind == Kind::Store) {
-        copy_columns<T>(program_.simd_, in_tile, in_memory, rows_, count);
+        copy_columns<T>(program_.simd_, in_tile, in_memory, rows_, count, 0);
       } else {
-        copy_columns<T>(program_.simd_, in_memory, in_tile, rows_, count);
+        copy_columns<T>(program_.simd_, in_memory, in_tile, rows_, count, fill_of<T>(access));
       }
     };
     if (access.has_plain_columns()) {
@@ -284,8 +308,8 @@ class TileRun {
       const int64_t step = offsets_[c] == kMasked ? 0 : columns.step();
       for (end = c + 1; end < columns_ && offsets_[end] == offsets_[end - 1] + step;) ++end;
       if (offsets_[c] == kMasked) {
-        copy_columns<T>(program_.simd_, {View{zero_row.data()}, 0, 1}, {tile, c, 1}, rows_,
-                        end - c);
+        copy_columns<T>(program_.simd_, {View{}, 0, 1}, {tile, c, 1}, rows_, end - c,
+                        fill_of<T>(access));
       } else {
         copy_run(c, offsets_[c], step, end - c);
       }
@@ -308,7 +332,7 @@ class TileRun {
       }
       const int64_t* shift = access.has(kElementShift)
                                  ? operand(access, kElementShift).row<const int64_t>(r)
-                                 : zero_row.data();
+                                 : no_shifts.data();
       if (access.kind == Kind::Store) {
         for (int64_t c = 0; c < columns; ++c) {
           there[offsets[c] - origin + shift[c]] = here[tile.splat ? 0 : c];
@@ -320,7 +344,7 @@ class TileRun {
                                      : nullptr;
       for (int64_t c = 0; c < columns; ++c) {
         const bool is_valid = there && offsets[c] != kMasked && (!condition || condition[c]);
-        here[c] = is_valid ? there[offsets[c] - origin + shift[c]] : 0;
+        here[c] = is_valid ? there[offsets[c] - origin + shift[c]] : fill_of<T>(access);
       }
     }
   }
@@ -334,6 +358,7 @@ class TileRun {
   const Tile& tile_;
   const View& given_;
   // Of the value at hand.
+  std::array<View, Instruction::kOperandCount> operands_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
 };

@@ -133,6 +133,9 @@ void map_arithmetic(ScalarOp op, DType dtype, const Loop& loop) {
     return static_cast<T>(ir::apply(op, dtype, static_cast<Wide>(a), static_cast<Wide>(b)));
   };
   if (op == ScalarOp::IsNan) return loop.unary<T>([](T a) { return std::isnan(a); });
+  if constexpr (std::is_same_v<T, float>) {
+    if (op == ScalarOp::Pow) return loop.binary<T>([](T a, T b) { return std::pow(a, b); });
+  }
   if (ir::arity(op) == 1) return loop.unary<T>([=](T a) { return apply(a, 0); });
   loop.binary<T>(apply);
 }
@@ -164,6 +167,20 @@ T identity_of(ReduceOp op) {
   const bool seeks_largest = op == ReduceOp::Max || op == ReduceOp::ArgMax;
   if constexpr (Limits::has_infinity) return (seeks_largest ? -1 : 1) * Limits::infinity();
   return seeks_largest ? Limits::min() : Limits::max();
+}
+
+void fold_best_of_rows(bool largest, const View& x, Running running, int64_t rows, int64_t columns,
+                       int64_t position) {
+  const auto find_best = simd::elementwise().find_best;
+  auto* values = static_cast<float*>(running.values);
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* row = x.row<const float>(r);
+    const int64_t best = find_best(largest, row, columns);
+    if (largest ? beats<true>(row[best], values[r]) : beats<false>(row[best], values[r])) {
+      values[r] = row[best];
+      running.positions[r] = position + best;
+    }
+  }
 }
 
 }  // namespace
@@ -200,6 +217,9 @@ void scalar_fold(ReduceOp op, DType dtype, simd::Fold how, const View& x, Runnin
   const bool along_columns = how == simd::Fold::EachRow;
   const bool along_rows = how == simd::Fold::EachColumn;
   const int64_t row_step = along_columns ? 1 : (along_rows ? 0 : columns);
+  if (along_columns && dtype == DType::F32 && ir::gives_position(op)) {
+    return fold_best_of_rows(op == ReduceOp::ArgMax, x, running, rows, columns, position);
+  }
   visit_arithmetic(dtype, [&]<class T>(T) {
     T* values = static_cast<T*>(running.values);
     const auto each = [&](auto combine) {

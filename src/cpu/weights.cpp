@@ -20,42 +20,51 @@ struct Stack {
   int64_t depth;
 };
 
-/// About the cycles that a 3x3 convolution takes on one core with tiles of that many outputs a
-/// side, where 1 stands for the direct method. Large weights come from memory for each call.
-double cycles_with_tiles(const ConvShape& shape, int64_t side) {
+/// About the cycles that a 3x3 convolution takes on one core, directly if there is no scheme. Large
+/// weights come from memory in each call.
+double cycles_with(const ConvShape& shape, const simd::WinogradScheme* scheme) {
   constexpr double kBytesPerCycle = 5;
   const auto tiles_along = [&](const ConvShape::Axis& axis) {
-    return side == 1 ? axis.output : divide_up(axis.output, side * axis.dilation) * axis.dilation;
+    return scheme ? divide_up(axis.output, scheme->outputs * axis.dilation) * axis.dilation
+                  : axis.output;
   };
-  const auto tiles = static_cast<double>(shape.batch * tiles_along(shape.y) * tiles_along(shape.x));
+  const auto points =
+      static_cast<double>(shape.batch * tiles_along(shape.y) * tiles_along(shape.x) *
+                          (scheme ? scheme->points * scheme->points : 9));
   const auto lanes = static_cast<double>(simd::contractions().lanes);
-  const auto points = static_cast<double>((side + 2) * (side + 2));
-  const auto weights = points * static_cast<double>(shape.channels * shape.filters);
-  const auto transformed = static_cast<double>(shape.channels + (side == 1 ? 0 : shape.filters));
-  return std::max(tiles * weights / (2 * lanes), weights * sizeof(float) / kBytesPerCycle) +
-         tiles * points * transformed * (side == 1 ? 1.5 : 4) / lanes;
+  const auto matrix = static_cast<double>(shape.channels * shape.filters);
+  const double bytes =
+      matrix * sizeof(float) * static_cast<double>(scheme ? scheme->weights * scheme->weights : 9);
+  const double moves = scheme ? 4.0 * static_cast<double>(shape.channels + shape.filters)
+                              : 1.5 * static_cast<double>(shape.channels);
+  // The last term has larger weights earn the memory that they take.
+  return std::max(points * matrix / (2 * lanes), bytes / kBytesPerCycle) + points * moves / lanes +
+         bytes / kBytesPerCycle / 4;
 }
 
-Method choose_method(const Binding& binding) {
+Weights choose_method(const Binding& binding) {
   const auto* conv = binding.group.as<plan::Conv>();
-  if (!conv) return Method::Gemm;
+  Weights best{Method::Gemm};
+  if (!conv || conv->attributes.transposed) return best;
   const ConvShape shape(binding, *conv);
   const int64_t lanes = simd::contractions().lanes;
-  if (shape.transposed) return Method::Gemm;
-  if (shape.channels == 1 && shape.filters == 1 && shape.groups >= lanes) return Method::Depthwise;
-  const auto suits = [](const ConvShape::Axis& axis) {
-    return axis.kernel == 3 && axis.stride == 1;
-  };
-  if (conv->x.shape.size() != 4 || !suits(shape.y) || !suits(shape.x) || shape.groups != 1 ||
+  if (shape.channels == 1 && shape.filters == 1 && shape.groups >= lanes)
+    return {Method::Depthwise};
+  if (conv->x.shape.size() != 4 || shape.groups != 1 ||
       std::min(shape.channels, shape.filters) < lanes) {
-    return Method::Gemm;
+    return best;
   }
-  // Larger tiles must earn the memory that their weights take.
-  const double direct = cycles_with_tiles(shape, 1);
-  const double small = cycles_with_tiles(shape, 2) * 1.1;
-  const double large = cycles_with_tiles(shape, 4) * 1.2;
-  if (direct <= std::min(small, large)) return Method::Gemm;
-  return small <= large ? Method::Winograd2 : Method::Winograd4;
+  for (const simd::WinogradScheme& scheme : simd::contractions().winograd) {
+    const auto suits = [&](const ConvShape::Axis& axis) {
+      return axis.kernel == 3 && axis.stride == scheme.stride &&
+             (axis.stride == 1 || axis.dilation == 1);
+    };
+    if (suits(shape.y) && suits(shape.x) &&
+        cycles_with(shape, &scheme) < cycles_with(shape, best.scheme)) {
+      best = {Method::Winograd, &scheme};
+    }
+  }
+  return best;
 }
 
 void pack_stack(const float* from, int64_t column_stride, int64_t depth_stride, const Stack& stack,
@@ -71,8 +80,8 @@ void pack_stack(const float* from, int64_t column_stride, int64_t depth_stride, 
   });
 }
 
-void pack_winograd(const float* from, const simd::WinogradTransforms& transforms,
-                   const Stack& points, int threads, float* to) {
+void pack_winograd(const float* from, const simd::WinogradScheme& scheme, const Stack& points,
+                   int threads, float* to) {
   const int64_t width = simd::contractions().panel_width;
   const int64_t depth = 9 * points.depth;
   parallel_for(divide_up(points.columns, width), threads, [&](int64_t panel) {
@@ -81,8 +90,8 @@ void pack_winograd(const float* from, const simd::WinogradTransforms& transforms
     const int64_t tap_floats = panel_floats(columns, points.depth);
     const auto taps = std::make_unique_for_overwrite<float[]>(9 * tap_floats);
     pack_panels(from + column * depth, depth, 1, columns, depth, taps.get());
-    transforms.filter(taps.get(), tap_floats, to + column * points.depth,
-                      panel_floats(points.columns, points.depth), tap_floats);
+    scheme.filter(taps.get(), tap_floats, to + column * points.depth,
+                  panel_floats(points.columns, points.depth), tap_floats);
   });
 }
 
@@ -141,18 +150,21 @@ std::shared_ptr<void> WeightStore::plain(const ir::Value& constant) {
 }
 
 Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand) {
-  const Method method = choose_method(binding);
+  Weights weights = choose_method(binding);
+  const Method method = weights.method;
+  const simd::WinogradScheme* scheme = weights.scheme;
   const auto* conv = binding.group.as<plan::Conv>();
   const std::vector<int64_t> shape = binding(operand.shape);
   const int64_t size = binding(ir::product(operand.shape));
   Stack stack{shape[0], shape[1], shape[2]};
   if (conv) stack = {conv->attributes.groups, shape[0] / conv->attributes.groups, size / shape[0]};
-  if (method == Method::Winograd2) stack = {16, shape[0], shape.back()};
-  if (method == Method::Winograd4) stack = {36, shape[0], shape.back()};
+  if (scheme) stack = {scheme->weights * scheme->weights, shape[0], shape.back()};
 
-  const std::array<int64_t, 3> layout = {static_cast<int64_t>(method), stack.count, stack.columns};
+  const std::array<int64_t, 4> layout = {static_cast<int64_t>(method), scheme ? scheme->points : 0,
+                                         stack.count, stack.columns};
   const uint64_t key = hash_bytes(layout.data(), sizeof layout, operand.constant->fingerprint);
-  if (auto found = find(key)) return {method, std::static_pointer_cast<const float>(found)};
+  weights.data = std::static_pointer_cast<const float>(find(key));
+  if (weights.data) return weights;
 
   const ir::Value transposed =
       method == Method::Gemm ? transposed_matrix(operand.constant, stack) : nullptr;
@@ -169,11 +181,10 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
     pack_stack(from, transposed ? 1 : stack.depth, transposed ? stack.columns : 1, stack, threads,
                data.get());
   } else {
-    const simd::Contractions& simd = simd::contractions();
-    pack_winograd(from, method == Method::Winograd2 ? simd.winograd2 : simd.winograd4, stack,
-                  threads, data.get());
+    pack_winograd(from, *scheme, stack, threads, data.get());
   }
-  return {method, std::static_pointer_cast<const float>(insert(key, data, floats * sizeof(float)))};
+  weights.data = std::static_pointer_cast<const float>(insert(key, data, floats * sizeof(float)));
+  return weights;
 }
 
 std::shared_ptr<float> WeightStore::allocate(int64_t floats) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "cpu/memory.h"
+#include "cpu/simd/simd.h"
 #include "cpu/step.h"
 #include "plan/backend.h"
 
@@ -14,10 +15,10 @@ struct Weights {
   enum class Method : uint8_t {
     Gemm,       // Panels, for each batch or group.
     Depthwise,  // [tap][channel]
-    Winograd2,  // Panels, for each point.
-    Winograd4,
+    Winograd,   // Panels, for each transformed weight.
   };
   Method method;
+  const simd::WinogradScheme* scheme = nullptr;
   std::shared_ptr<const float> data;
 };
 

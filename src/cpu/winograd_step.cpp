@@ -7,8 +7,7 @@
 namespace ingot::cpu {
 namespace {
 
-constexpr int64_t kMostSide = 4;
-constexpr int64_t kMostPoints = (kMostSide + 2) * (kMostSide + 2);
+constexpr int64_t kMostPoints = 9;  // Along an axis.
 
 /// The first output position of each tile along an axis. A dilated convolution is as many plain
 /// ones, interleaved, so the positions of one tile are a dilation apart.
@@ -29,12 +28,17 @@ class WinogradStep final : public Step {
   WinogradStep(const Binding& binding, const Weights& weights)
       : shape_(binding, *binding.group.as<plan::Conv>()),
         weights_(weights.data.get()),
-        side_(weights.method == Weights::Method::Winograd2 ? 2 : 4),
-        points_((side_ + 2) * (side_ + 2)),
-        transforms_(side_ == 2 ? simd_.winograd2 : simd_.winograd4),
-        tops_(tile_starts(shape_.y, side_)),
-        lefts_(tile_starts(shape_.x, side_)),
+        scheme_(*weights.scheme),
+        points_(scheme_.points * scheme_.points),
+        tops_(tile_starts(shape_.y, scheme_.outputs)),
+        lefts_(tile_starts(shape_.x, scheme_.outputs)),
         tiles_(shape_.batch * std::ssize(tops_) * std::ssize(lefts_)) {
+    const auto weight_of = [&](int64_t point) { return std::min(point, scheme_.weights - 1); };
+    for (int64_t p = 0; p < points_; ++p) {
+      products_order_.emplace_back(
+          weight_of(p / scheme_.points) * scheme_.weights + weight_of(p % scheme_.points), p);
+    }
+    std::ranges::sort(products_order_);
     choose_blocks(binding);
     epilogue_.emplace(binding, block_filters_ + simd_.lanes, scratch_);
     // An odd number of cache lines keeps the points out of one another's cache sets.
@@ -62,7 +66,8 @@ class WinogradStep final : public Step {
   }
 
   std::string name() const override {
-    return fmt::format("winograd{} {}x{}x{}", side_, block_tiles_, block_filters_, block_channels_);
+    return fmt::format("winograd{} {}x{}x{}", scheme_.outputs, block_tiles_, block_filters_,
+                       block_channels_);
   }
 
  private:
@@ -93,7 +98,8 @@ class WinogradStep final : public Step {
     threads_ = binding.threads_for(cycles_of(tiles_, shape_.filters));
     block_channels_ = even_piece(shape_.channels, kMostChannels, 16);
     // The larger the weights, the more tiles it takes to pay for fetching them.
-    const int64_t weight_bytes = points_ * shape_.channels * shape_.filters * 4;
+    const int64_t weight_bytes =
+        scheme_.weights * scheme_.weights * shape_.channels * shape_.filters * 4;
     const int64_t most_tiles =
         weight_bytes > (16 << 20) ? 96 : (weight_bytes > (1 << 20) ? 48 : 24);
     const int64_t tile_cuts = divide_up(tiles_, most_tiles);
@@ -125,62 +131,64 @@ class WinogradStep final : public Step {
                        int64_t channels) const {
     const auto& [y, x] = std::tie(shape_.y, shape_.x);
     const float* zeros = PixelEpilogue::zeros();
-    std::array<const float*, kMostPoints> pixels;
+    const int64_t points = scheme_.points;
+    std::array<const float*, kMostPoints * kMostPoints> pixels;
     for (int64_t t = 0; t < block.rows; ++t) {
       const Corner corner = corner_of(block.row + t);
       const float* image =
           shape_.input.data(frame) + corner.image * shape_.input.strides[0] + channel;
-      auto* pixel = pixels.data();
-      for (int64_t i = 0; i < side_ + 2; ++i) {
+      const int64_t left = x.source(corner.x, 0);
+      const int64_t spacing = x.dilation * x.pitch;
+      int64_t begin = 0;
+      int64_t end = points;
+      while (begin < end && !x.holds(x.source(corner.x, begin))) ++begin;
+      while (begin < end && !x.holds(x.source(corner.x, end - 1))) --end;
+      for (int64_t i = 0; i < points; ++i) {
+        const float** line = &pixels[i * points];
         const int64_t from_y = y.source(corner.y, i);
-        for (int64_t j = 0; j < side_ + 2; ++j) {
-          const int64_t from_x = x.source(corner.x, j);
-          *pixel++ = y.holds(from_y) && x.holds(from_x)
-                         ? image + from_y * y.pitch + from_x * x.pitch
-                         : zeros;
-        }
+        if (end - begin < points || !y.holds(from_y)) std::fill_n(line, points, zeros);
+        if (!y.holds(from_y)) continue;
+        const int64_t offset = from_y * y.pitch + left * x.pitch;
+        for (int64_t j = begin; j < end; ++j) line[j] = image + (offset + j * spacing);
       }
-      transforms_.input(pixels.data(), piece_at<float>(scratch, inputs_) + t * channels,
-                        input_stride_, channels);
+      scheme_.input(pixels.data(), piece_at<float>(scratch, inputs_) + t * channels, input_stride_,
+                    channels);
     }
   }
 
   void multiply(std::byte* scratch, const Tile& block, int64_t channel, int64_t channels) const {
-    const int64_t point_floats = round_up(shape_.filters, simd_.lanes) * shape_.channels;
+    const int64_t matrix_floats = round_up(shape_.filters, simd_.lanes) * shape_.channels;
     simd::Product product{.rows = block.rows,
                           .columns = block.columns,
                           .depth = channels,
-                          .a = {piece_at<float>(scratch, inputs_), channels},
-                          .b = weights_ + block.column * shape_.channels,
                           .panel_depth = shape_.channels,
-                          .panel_row = channel,
-                          .c = {piece_at<float>(scratch, products_), block.columns}};
-    for (int64_t point = 0; point < points_; ++point) {
+                          .panel_row = channel};
+    for (const auto& [weight, point] : products_order_) {
+      product.a = {piece_at<float>(scratch, inputs_) + point * input_stride_, channels};
+      product.b = weights_ + weight * matrix_floats + block.column * shape_.channels;
+      product.next_b = product.b + matrix_floats + channel * simd_.panel_width;
+      product.c = {piece_at<float>(scratch, products_) + point * product_stride_, block.columns};
       if (channel > 0) product.addends[0] = {product.c.data, product.c.stride};
-      product.next_b = product.b + point_floats + channel * simd_.panel_width;
       simd_.multiply(product);
-      product.a.data += input_stride_;
-      product.b += point_floats;
-      product.c.data += product_stride_;
     }
   }
 
   void transform_output(Frame& frame, std::byte* scratch, const Tile& block) const {
     const auto& [y, x] = std::tie(shape_.y, shape_.x);
     PixelEpilogue::Writer writer(*epilogue_, frame, scratch, block.column, block.columns);
-    std::array<int64_t, kMostSide * kMostSide> rows;
+    std::array<int64_t, PixelEpilogue::kMaxPixels> rows;
     for (int64_t t = 0; t < block.rows; ++t) {
       const Corner corner = corner_of(block.row + t);
       auto* row = rows.data();
-      for (int64_t i = 0, at_y = corner.y; i < side_; ++i, at_y += y.dilation) {
-        for (int64_t j = 0, at_x = corner.x; j < side_; ++j, at_x += x.dilation) {
+      for (int64_t i = 0, at_y = corner.y; i < scheme_.outputs; ++i, at_y += y.dilation) {
+        for (int64_t j = 0, at_x = corner.x; j < scheme_.outputs; ++j, at_x += x.dilation) {
           *row++ = at_y < y.output && at_x < x.output
                        ? (corner.image * y.output + at_y) * x.output + at_x
                        : PixelEpilogue::kNoPixel;
         }
       }
-      transforms_.output(piece_at<float>(scratch, products_) + t * block.columns, product_stride_,
-                         block.columns, writer.next({rows.data(), row}));
+      scheme_.output(piece_at<float>(scratch, products_) + t * block.columns, product_stride_,
+                     block.columns, writer.next({rows.data(), row}));
     }
     writer.flush();
   }
@@ -188,9 +196,9 @@ class WinogradStep final : public Step {
   const simd::Contractions& simd_ = simd::contractions();
   ConvShape shape_;
   const float* weights_;
-  int64_t side_;
+  const simd::WinogradScheme& scheme_;
   int64_t points_;
-  simd::WinogradTransforms transforms_;
+  std::vector<std::pair<int64_t, int64_t>> products_order_;  // Weight and point.
   std::vector<int64_t> tops_;
   std::vector<int64_t> lefts_;
   int64_t tiles_;

@@ -52,6 +52,13 @@ TEST(CpuAnchors, MultipliesMatricesOfAwkwardSizes) {
   }
 }
 
+TEST(CpuAnchors, FinishesAClampThatTheKernelBegan) {
+  const Value x = input(0, DType::F32, {7, 20});
+  const Value y = matmul(x, random_constant({16, 20}, 1)) + random_constant({16}, 2);
+  const Value positive = map(ScalarOp::Max, {y, scalar(0)});
+  EXPECT_TRUE(matches_reference({{x}, {map(ScalarOp::Min, {positive, scalar(1)}) + positive}}));
+}
+
 TEST(CpuAnchors, MultipliesBatchesInAnyLayoutAndType) {
   for (const DType dtype : {DType::F32, DType::F64, DType::I32}) {
     const Value a = input(0, dtype, {3, 21, 21});
@@ -92,6 +99,7 @@ TEST(CpuAnchors, ConvolvesByWinograd) {
   expect_conv("winograd4", {2, 12, 15, 35}, {33, 3, 3, 35}, 1, 1, 1);
   expect_conv("winograd4", {1, 15, 16, 32}, {40, 3, 3, 32}, 1, 2, 2);
   expect_conv("winograd", {1, 14, 14, 261}, {17, 3, 3, 261}, 1, 1, 0);
+  expect_conv("winograd4", {1, 24, 29, 48}, {50, 3, 3, 48}, 2, 1, 1);
   expect_conv("winograd2", {12, 2, 2, 64}, {64, 3, 3, 64}, 1, 1, 1);
 }
 

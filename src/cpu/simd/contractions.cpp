@@ -229,7 +229,9 @@ DepthwiseFunction find_depthwise(int64_t width, int64_t stride) {
 
 /// Interpolates at 0, 1, -1 and infinity.
 struct TwoByTwo {
+  static constexpr int kStride = 1;
   static constexpr int kOutputs = 2;
+  static constexpr int kWeights = 4;
 
   static HWY_INLINE void filter(const Vector* g, Vector* u) {
     u[0] = g[0];
@@ -252,7 +254,9 @@ struct TwoByTwo {
 /// Interpolates at 0, a, -a, b, -b and infinity. These a and b lose fewer bits than 1 and 2, and
 /// their powers are exact.
 struct FourByFour {
+  static constexpr int kStride = 1;
   static constexpr int kOutputs = 4;
+  static constexpr int kWeights = 6;
   static constexpr float kA = 0.625F;
   static constexpr float kB = 1.5F;
   static constexpr float kAA = kA * kA;
@@ -294,11 +298,47 @@ struct FourByFour {
   }
 };
 
+/// With a stride of 2 the outer taps see only even inputs. They make a filter of two, interpolated
+/// at 0, 1, -1, 1/2 and infinity. The middle tap meets each odd input as it is.
+struct StridedFourByFour {
+  static constexpr int kStride = 2;
+  static constexpr int kOutputs = 4;
+  static constexpr int kWeights = 6;
+
+  static HWY_INLINE void filter(const Vector* g, Vector* u) {
+    u[0] = g[0] * splat(2);
+    u[1] = g[0] + g[2];
+    u[2] = (g[2] - g[0]) * splat(1.0F / 3);
+    u[3] = hn::MulAdd(splat(0.5F), g[2], g[0]) * splat(-8.0F / 3);
+    u[4] = g[2];
+    u[5] = g[1];
+  }
+  static HWY_INLINE void input(const Vector* d, Vector* v) {
+    const Vector half = splat(0.5F);
+    const Vector gap = d[4] - d[2];
+    v[3] = d[6] - d[2];
+    v[0] = hn::MulAdd(half, d[0] - d[4], v[3]);
+    v[1] = hn::MulAdd(half, gap, d[6]);
+    v[2] = hn::NegMulAdd(half, gap, d[6] - d[4]);
+    v[4] = hn::NegMulAdd(half, v[3], d[8] - d[4]);
+    INGOT_UNROLL
+    for (int i = 0; i < kOutputs; ++i) v[5 + i] = d[2 * i + 1];
+  }
+  static HWY_INLINE void output(const Vector* m, Vector* y) {
+    const Vector sum = m[1] + m[2];
+    const Vector gap = m[1] - m[2];
+    y[0] = (m[0] + m[3]) + (sum + m[5]);
+    y[1] = hn::MulAdd(splat(0.5F), m[3], gap + m[6]);
+    y[2] = hn::MulAdd(splat(0.25F), m[3], sum + m[7]);
+    y[3] = hn::MulAdd(splat(0.125F), m[3], gap + (m[4] + m[8]));
+  }
+};
+
 /// Applies a one-dimensional transform along both axes.
 template <class Transform>
 struct Winograd {
   static constexpr int kOutputs = Transform::kOutputs;
-  static constexpr int kPoints = kOutputs + 2;
+  static constexpr int kPoints = (kOutputs - 1) * Transform::kStride + 3;
 
   template <auto kApply, int kFrom, int kTo, class Read, class Write>
   static HWY_INLINE void both_axes(const Read& read, const Write& write) {
@@ -326,7 +366,7 @@ struct Winograd {
                      int64_t channels) {
     for (int64_t channel = 0; channel < channels; channel += kLanes) {
       const int64_t c = vector_start(channel, channels);
-      both_axes<Transform::filter, 3, kPoints>(
+      both_axes<Transform::filter, 3, Transform::kWeights>(
           [&](int i) HWY_ATTR { return load(taps + i * tap_stride + c); },
           [&](int i, Vector x) HWY_ATTR { store(x, points + i * stride + c); });
     }
@@ -354,7 +394,8 @@ struct Winograd {
     }
   }
 
-  static constexpr WinogradTransforms kTransforms{filter, input, output};
+  static constexpr WinogradScheme kScheme{
+      Transform::kStride, kOutputs, kPoints, Transform::kWeights, filter, input, output};
 };
 
 const Contractions* contractions_table() {
@@ -363,8 +404,8 @@ const Contractions* contractions_table() {
                                   kPanelWidth,
                                   multiply,
                                   find_depthwise,
-                                  Winograd<TwoByTwo>::kTransforms,
-                                  Winograd<FourByFour>::kTransforms};
+                                  {Winograd<TwoByTwo>::kScheme, Winograd<FourByFour>::kScheme,
+                                   Winograd<StridedFourByFour>::kScheme}};
   return &table;
 }
 

@@ -48,6 +48,23 @@ HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
   return at_most(at_least(x, low), high);
 }
 
+/// NaN if either operand is.
+template <class V>
+HWY_INLINE V unless_nan(V a, V b, V result) {
+  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
+    return hn::Or(result, hn::VecFromMask(kFloats, hn::IsEitherNaN(a, b)));
+  }
+  return result;
+}
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  return unless_nan(a, b, hn::Min(a, b));
+}
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  return unless_nan(a, b, hn::Max(a, b));
+}
+
 /// The coefficients start at the highest power. Those below are weighted minimax fits.
 template <class... Rest>
 HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {

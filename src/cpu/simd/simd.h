@@ -31,10 +31,17 @@ using MapFunction = bool (*)(const View* operands, const View& result, int64_t r
 
 /// F32 operations that stand for several scalar ones.
 enum class Fused : uint8_t {
-  MulAdd,  // a * b + c
-  Clamp,   // min(max(a, b), c), where b and c are splats and not NaN
-  Silu,    // a * sigmoid(a)
+  MulAdd,     // a * b + c
+  Clamp,      // min(max(a, b), c), where b and c are splats and not NaN
+  Silu,       // a * sigmoid(a)
+  HardSwish,  // a * clamp(a * b + c, 0, 1), where b and c are splats
+  Blend2,     // a * b + c * d, where b and d are splats
+  Blend4,     // Likewise, of four products.
 };
+
+/// Null where there is no vector form. `from` is the last operand's type.
+MapFunction find_map(ir::ScalarOp op, DType from, DType to);
+MapFunction find_map(Fused op);
 
 /// Combines `x` into running results.
 using FoldFunction = void (*)(const View& x, float* results, int64_t rows, int64_t columns);
@@ -43,10 +50,11 @@ using FoldFunction = void (*)(const View& x, float* results, int64_t rows, int64
 enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
 
 struct Elementwise {
-  /// These three give null where there is no vector form. `from` is the last operand's type.
-  MapFunction (*map)(ir::ScalarOp op, DType from, DType to);
-  MapFunction (*fused)(Fused op);
+  /// Null where there is no vector form.
   FoldFunction (*fold)(ir::ReduceOp op, Fold how);
+  FoldFunction (*sum_squares)(Fold how);
+  /// The first position of a NaN, or else of the largest or smallest element.
+  int64_t (*find_best)(bool largest, const float* x, int64_t count);
   /// to[c][r] = from[r][c], for any type of four bytes.
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
@@ -106,8 +114,13 @@ constexpr int kDepthwisePixels = 7;
 using DepthwiseFunction = void (*)(const float* const* inputs, int64_t rows, const float* weights,
                                    int64_t weight_stride, int64_t channels, const Pixels& out);
 
-/// Winograd's F(m x m, 3 x 3), which has (m + 2)^2 points. Point p lies at `p * stride`.
-struct WinogradTransforms {
+/// One of Winograd's ways to make a square tile of a 3x3 convolution. Point p lies at `p * stride`.
+struct WinogradScheme {
+  int64_t stride;
+  // Along each axis:
+  int64_t outputs;
+  int64_t points;   // As many as the inputs.
+  int64_t weights;  // Points beyond the last weight share it.
   void (*filter)(const float* taps, int64_t tap_stride, float* points, int64_t stride,
                  int64_t channels);
   void (*input)(const float* const* pixels, float* points, int64_t stride, int64_t channels);
@@ -122,8 +135,7 @@ struct Contractions {
   void (*multiply)(const Product& product);
   /// Null for sizes without a kernel. Width 1 with stride 1 always has one.
   DepthwiseFunction (*depthwise)(int64_t width, int64_t stride);
-  WinogradTransforms winograd2;
-  WinogradTransforms winograd4;
+  std::array<WinogradScheme, 3> winograd;
 };
 
 const Contractions& contractions();

@@ -1,0 +1,234 @@
+#include "cpu/simd/targets.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/simd/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/maps.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "cpu/simd/map_loop-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+using ir::ScalarOp;
+using F32 = Plain<float>;
+using Bool = Bytes<uint8_t>;
+using Ints = hn::Vec<decltype(kInts)>;
+
+/// Where Highway has to emulate F16, it knows neither infinity nor NaN.
+struct EmulatedHalf {
+  using Element = _Float16;
+  static constexpr Floats kTag{};
+  static HWY_INLINE Vector read(const Element* from) {
+    float wide[kLanes];
+    std::copy_n(from, kLanes, wide);
+    return load(wide);
+  }
+  static HWY_INLINE void write(Vector x, Element* to) {
+    float wide[kLanes];
+    store(x, wide);
+    for (int i = 0; i < kLanes; ++i) to[i] = static_cast<Element>(wide[i]);
+  }
+};
+using F16 = std::conditional_t<HWY_TARGET <= HWY_AVX2, Widened<hwy::float16_t>, EmulatedHalf>;
+using BF16 = Widened<hwy::bfloat16_t>;
+
+/// What all types of lanes have in common.
+template <class T>
+struct Common {
+  using V = hn::Vec<hn::ScalableTag<T>>;
+
+  static HWY_INLINE auto truth(hn::Mask<hn::ScalableTag<T>> mask) {
+    const hn::RebindToSigned<hn::ScalableTag<T>> integers;
+    return hn::IfThenElseZero(hn::RebindMask(integers, mask), hn::Set(integers, 1));
+  }
+  static HWY_INLINE V add(V a, V b) { return a + b; }
+  static HWY_INLINE V subtract(V a, V b) { return a - b; }
+  static HWY_INLINE V multiply(V a, V b) { return a * b; }
+  static HWY_INLINE auto equal(V a, V b) { return truth(a == b); }
+  static HWY_INLINE auto less(V a, V b) { return truth(a < b); }
+  static HWY_INLINE auto less_equal(V a, V b) { return truth(hn::Le(a, b)); }
+
+  static MapFunction find(ScalarOp op) {
+    if (op == ScalarOp::Add) return kBinary<add, Plain<T>>;
+    if (op == ScalarOp::Sub) return kBinary<subtract, Plain<T>>;
+    if (op == ScalarOp::Mul) return kBinary<multiply, Plain<T>>;
+    if (op == ScalarOp::Min) return kBinary<minimum<V>, Plain<T>>;
+    if (op == ScalarOp::Max) return kBinary<maximum<V>, Plain<T>>;
+    if (op == ScalarOp::Equal) return kBinary<equal, Plain<T>, Bool>;
+    if (op == ScalarOp::Less) return kBinary<less, Plain<T>, Bool>;
+    return op == ScalarOp::LessEqual ? kBinary<less_equal, Plain<T>, Bool> : nullptr;
+  }
+};
+
+using Flags = hn::Vec<hn::ScalableTag<uint8_t>>;
+HWY_INLINE Flags both(Flags a, Flags b) { return hn::And(a, b); }
+HWY_INLINE Flags either(Flags a, Flags b) { return hn::Or(a, b); }
+HWY_INLINE Flags opposite(Flags a) { return hn::SaturatedSub(hn::Set(hn::DFromV<Flags>(), 1), a); }
+
+MapFunction find_logical(ScalarOp op) {
+  if (op == ScalarOp::And) return kBinary<both, Plain<uint8_t>>;
+  if (op == ScalarOp::Or) return kBinary<either, Plain<uint8_t>>;
+  return op == ScalarOp::Not ? kUnary<opposite, Plain<uint8_t>> : nullptr;
+}
+
+HWY_INLINE Vector same(Vector a) { return a; }
+HWY_INLINE Vector to_float(Ints a) { return hn::ConvertTo(kFloats, a); }
+/// Gives the low byte that the way through a saturated I64 does.
+HWY_INLINE Ints to_byte(Vector a) {
+  const Ints low = hn::ConvertInRangeTo(kInts, hn::IfThenElseZero(hn::Abs(a) < splat(0x1p31F), a));
+  return hn::Or(low, hn::BitCast(kInts, hn::VecFromMask(kFloats, a >= splat(0x1p63F))));
+}
+
+HWY_INLINE auto overflows_half(Vector x) {
+  return hn::And(hn::Abs(x) >= splat(65520), hn::Abs(x) < splat(kInfinity));
+}
+
+bool narrow_to_half(const View* operands, const View& result, int64_t rows, int64_t columns) {
+  kUnary<same, F32, F16>(operands, result, rows, columns);
+  auto found = hn::MaskFalse(kFloats);
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* x = operands->row<const float>(r);
+    int64_t c = 0;
+    for (; c + kLanes <= columns; c += kLanes) found = hn::Or(found, overflows_half(load(x + c)));
+    found = hn::Or(found, overflows_half(hn::LoadN(kFloats, x + c, columns - c)));
+  }
+  return !hn::AllFalse(kFloats, found);
+}
+
+MapFunction find_cast(DType from, DType to) {
+  if (to == DType::F32) {
+    if (from == DType::F16) return kUnary<same, F16, F32>;
+    if (from == DType::BF16) return kUnary<same, BF16, F32>;
+    if (from == DType::U8 || from == DType::Bool) return kUnary<to_float, Bytes<uint8_t>, F32>;
+    if (from == DType::I8) return kUnary<to_float, Bytes<int8_t>, F32>;
+    if (from == DType::I32) return kUnary<to_float, Plain<int32_t>, F32>;
+  } else if (from == DType::F32) {
+    if (to == DType::F16) return narrow_to_half;
+    if (to == DType::BF16) return kUnary<same, F32, BF16>;
+    if (to == DType::U8 || to == DType::I8) return kUnary<to_byte, F32, Bytes<uint8_t>>;
+  }
+  return nullptr;
+}
+
+/// Highway's functions serve a limited range. The C library takes the lanes outside it.
+HWY_NOINLINE Vector mend(Vector y, Vector x, hn::Mask<Floats> is_served, float (*exact)(float)) {
+  float lanes[kLanes];
+  store(x, lanes);
+  std::transform(lanes, lanes + kLanes, lanes, exact);
+  return hn::IfThenElse(is_served, y, load(lanes));
+}
+
+HWY_INLINE Vector within(Vector y, Vector x, float low, float high, float (*exact)(float)) {
+  const auto is_served = hn::And(x >= splat(low), x <= splat(high));
+  return hn::AllTrue(kFloats, is_served) ? y : mend(y, x, is_served, exact);
+}
+
+HWY_INLINE Vector log(Vector a) { return within(hn::Log(kFloats, a), a, 1e-37F, 3e38F, logf); }
+HWY_INLINE Vector sin(Vector a) { return within(hn::Sin(kFloats, a), a, -3e4F, 3e4F, sinf); }
+HWY_INLINE Vector cos(Vector a) { return within(hn::Cos(kFloats, a), a, -3e4F, 3e4F, cosf); }
+HWY_INLINE Vector atan(Vector a) { return within(hn::Atan(kFloats, a), a, -3e38F, 3e38F, atanf); }
+HWY_INLINE Vector negate(Vector a) { return hn::Neg(a); }
+HWY_INLINE Vector absolute(Vector a) { return hn::Abs(a); }
+HWY_INLINE Vector sign(Vector a) {
+  return hn::IfThenElse(hn::Abs(a) > splat(0), hn::CopySignToAbs(splat(1), a), a);
+}
+HWY_INLINE Vector round_down(Vector a) { return hn::Floor(a); }
+HWY_INLINE Vector round_up(Vector a) { return hn::Ceil(a); }
+HWY_INLINE Vector round_nearest(Vector a) { return hn::Round(a); }
+HWY_INLINE Vector root(Vector a) { return hn::Sqrt(a); }
+HWY_INLINE Vector inverse_root(Vector a) { return splat(1) / hn::Sqrt(a); }
+HWY_INLINE Vector sigmoid(Vector a) { return splat(1) / sigmoid_divisor(a); }
+HWY_INLINE Ints is_nan(Vector a) { return Common<float>::truth(hn::IsNaN(a)); }
+HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
+HWY_INLINE Vector choose(Ints condition, Vector yes, Vector no) {
+  return hn::IfThenElse(hn::RebindMask(kFloats, condition == hn::Zero(kInts)), no, yes);
+}
+
+MapFunction find_real(ScalarOp op) {
+  // clang-format off
+  switch (op) {
+    case ScalarOp::Neg: return kUnary<negate>;
+    case ScalarOp::Abs: return kUnary<absolute>;
+    case ScalarOp::Sign: return kUnary<sign>;
+    case ScalarOp::Floor: return kUnary<round_down>;
+    case ScalarOp::Ceil: return kUnary<round_up>;
+    case ScalarOp::Round: return kUnary<round_nearest>;
+    case ScalarOp::Sqrt: return kUnary<root>;
+    case ScalarOp::Rsqrt: return kUnary<inverse_root>;
+    case ScalarOp::Exp: return kUnary<exp>;
+    case ScalarOp::Log: return kUnary<log>;
+    case ScalarOp::Sin: return kUnary<sin>;
+    case ScalarOp::Cos: return kUnary<cos>;
+    case ScalarOp::Atan: return kUnary<atan>;
+    case ScalarOp::Tanh: return kUnary<tanh>;
+    case ScalarOp::Erf: return kUnary<erf>;
+    case ScalarOp::Sigmoid: return kUnary<sigmoid>;
+    case ScalarOp::Gelu: return kUnary<gelu>;
+    case ScalarOp::IsNan: return kUnary<is_nan, F32, Bool>;
+    case ScalarOp::Div: return kBinary<divide>;
+    case ScalarOp::Select: return MapAny<choose, F32>::run<Bool, F32, F32>;
+    default: return Common<float>::find(op);
+  }
+  // clang-format on
+}
+
+MapFunction map_for_target(ScalarOp op, DType from, DType to) {
+  if (op == ScalarOp::Cast) return find_cast(from, to);
+  if (from == DType::F32) return find_real(op);
+  if (from == DType::I32) return Common<int32_t>::find(op);
+  if (from == DType::I64) return Common<int64_t>::find(op);
+  return from == DType::Bool ? find_logical(op) : nullptr;
+}
+
+HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return hn::MulAdd(a, b, c); }
+HWY_INLINE Vector silu(Vector a) { return a / sigmoid_divisor(a); }
+HWY_INLINE Vector hard_swish(Vector a, Vector b, Vector c) {
+  return a * clamp(hn::MulAdd(a, b, c), splat(0), splat(1));
+}
+HWY_INLINE Vector blend2(Vector a, Vector b, Vector c, Vector d) { return hn::MulAdd(a, b, c * d); }
+HWY_INLINE Vector blend4(Vector a, Vector b, Vector c, Vector d, Vector e, Vector f, Vector g,
+                         Vector h) {
+  return blend2(a, b, c, d) + blend2(e, f, g, h);
+}
+
+MapFunction fused_for_target(Fused op) {
+  using X = Dense<F32>;
+  using S = Splat<F32>;
+  // clang-format off
+  switch (op) {
+    case Fused::MulAdd: return MapAny<multiply_add, F32>::run<F32, F32, F32>;
+    case Fused::Clamp: return map_known<clamp, F32, X, S, S>;
+    case Fused::Silu: return kUnary<silu>;
+    case Fused::HardSwish: return map_known<hard_swish, F32, X, S, S>;
+    case Fused::Blend2: return map_known<blend2, F32, X, S, X, S>;
+    case Fused::Blend4: return map_known<blend4, F32, X, S, X, S, X, S, X, S>;
+  }
+  // clang-format on
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace ingot::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu::simd {
+
+HWY_EXPORT(map_for_target);
+MapFunction find_map(ir::ScalarOp op, DType from, DType to) {
+  return HWY_DYNAMIC_DISPATCH(map_for_target)(op, from, to);
+}
+
+HWY_EXPORT(fused_for_target);
+MapFunction find_map(Fused op) { return HWY_DYNAMIC_DISPATCH(fused_for_target)(op); }
+
+}  // namespace ingot::cpu::simd
+#endif
