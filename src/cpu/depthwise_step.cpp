@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include "cpu/conv_shape.h"
 #include "cpu/epilogue.h"
 #include "cpu/steps.h"
@@ -55,8 +53,11 @@ class DepthwiseStep final : public Step {
             rows[p] =
                 x + p < shape_.x.output ? line * shape_.x.output + x + p : PixelEpilogue::kNoPixel;
           }
+          simd::Lookahead lookahead;
+          look_ahead(lookahead, frame, inputs,
+                     {.row = rows[0], .column = channel, .columns = channels});
           kernel_(inputs, filter_rows_, weights_ + channel, shape_.groups, channels,
-                  writer.next(rows));
+                  writer.next(rows), lookahead);
         }
       }
       writer.flush();
@@ -71,6 +72,25 @@ class DepthwiseStep final : public Step {
   int64_t first_channel(int64_t block) const {
     return block == channel_blocks_ ? shape_.groups
                                     : shape_.groups * block / channel_blocks_ / 16 * 16;
+  }
+
+  /// Adds the pixels that come two blocks later: the results, and the inputs that no earlier line
+  /// has read.
+  void look_ahead(simd::Lookahead& lookahead, const Frame& frame, const float* const* inputs,
+                  Tile block) const {
+    constexpr int64_t kDistance = 2 * kDepthwisePixels;
+    if (!exceeds_cache(shape_.pixels() * shape_.groups)) return;
+    const ConvShape::Axis& x = shape_.x;
+    for (int64_t i = 1; i <= std::min(shape_.y.stride, shape_.y.kernel); ++i) {
+      const float* pixel = inputs[(shape_.z.kernel * shape_.y.kernel - i) * std::ssize(reach_) + 2];
+      if (pixel == PixelEpilogue::zeros()) continue;
+      lookahead.add(pixel + kDistance * x.stride * x.pitch, kDepthwisePixels * x.stride,
+                    block.columns, x.pitch);
+    }
+    block.row += kDistance;
+    block.rows = kDepthwisePixels;
+    epilogue_.blocks().look_ahead(lookahead, frame, block);
+    lookahead.pace(divide_up(block.columns, lanes_));
   }
 
   void find_inputs(const float* input, int64_t line, int64_t position, const float** inputs) const {
@@ -94,6 +114,7 @@ class DepthwiseStep final : public Step {
     }
   }
 
+  int64_t lanes_ = simd::contractions().lanes;
   ConvShape shape_;
   const float* weights_;
   int threads_;

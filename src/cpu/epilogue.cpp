@@ -42,13 +42,30 @@ simd::Matrix<T> matrix_at(const std::optional<Address>& address, const Frame& fr
 }  // namespace
 
 Epilogue::Epilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch) {
-  const Tiling tiling = matrix_tiling(binding, block_columns);
+  Tiling tiling = matrix_tiling(binding, block_columns);
   const ExprId reached = absorb(binding, tiling);
   const std::vector<plan::Store>& stores = binding.group.stores;
   if (stores.size() == 1 && stores[0].value == reached && stores[0].shift == plan::kNoExpr) {
     destination_ = as_matrix(binding, tiling, stores[0].access);
   }
-  if (!destination_) program_.emplace(binding, tiling, scratch, reached);
+  if (!destination_) {
+    // A transposing store wants enough rows to fill cache lines.
+    const auto transposes = [&](const plan::Store& store) {
+      return Address(binding, tiling, store.access).columns.step() > 1;
+    };
+    if (std::ranges::any_of(stores, transposes)) tiling.tile_rows = round_up(tiling.tile_rows, 96);
+    program_.emplace(binding, tiling, scratch, reached);
+  }
+
+  if (!exceeds_cache(tiling.count(kRows) * tiling.count(kColumns))) return;
+  const auto note_stream = [&](const plan::Access& access, ExprId shift) {
+    const std::optional<Address> address = as_matrix(binding, tiling, access);
+    if (address && address->rows.varies() && shift == plan::kNoExpr) streams_.push_back(*address);
+  };
+  for (const Expr& expr : binding.group.exprs) {
+    if (expr.kind == Expr::Kind::Load) note_stream(expr.access, expr.shift());
+  }
+  for (const plan::Store& store : stores) note_stream(store.access, store.shift);
 }
 
 /// Follows the sums through what the kernel can do itself, and returns the last such expression.
@@ -98,6 +115,20 @@ simd::Matrix<const float> Epilogue::residual(const Frame& frame, int64_t row,
 
 simd::Matrix<float> Epilogue::destination(const Frame& frame, int64_t row, int64_t column) const {
   return matrix_at<float>(destination_, frame, row, column);
+}
+
+void Epilogue::look_ahead(simd::Lookahead& lookahead, const Frame& frame, const Tile& block,
+                          int64_t lines, int64_t line_stride) const {
+  for (const Address& address : streams_) {
+    const int64_t stride = address.rows.step();
+    const float* data = static_cast<const float*>(frame.buffers[address.buffer]) + address.offset +
+                        block.row * stride + block.column;
+    if (lines == 1) {
+      lookahead.add(data, block.rows, block.columns, stride);
+    } else if (stride == block.columns) {
+      lookahead.add(data, lines, block.rows * stride, line_stride * stride);
+    }
+  }
 }
 
 void Epilogue::finish(Frame& frame, std::byte* scratch, const Tile& block, float* values) const {

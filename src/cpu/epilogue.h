@@ -20,6 +20,11 @@ class Epilogue {
   simd::Matrix<float> destination(const Frame& frame, int64_t row, int64_t column) const;
   const simd::Bounds* bounds() const { return bounds_ ? &*bounds_ : nullptr; }
 
+  /// Adds what the epilogue reads and writes for a block, as `lines` copies of it that start
+  /// `line_stride` rows apart.
+  void look_ahead(simd::Lookahead& lookahead, const Frame& frame, const Tile& block,
+                  int64_t lines = 1, int64_t line_stride = 0) const;
+
   bool is_direct() const { return !program_; }
   /// How many rows are best finished at once.
   int64_t tile_rows() const { return program_ ? program_->tiling().tile_rows : 1; }
@@ -34,6 +39,7 @@ class Epilogue {
   std::optional<simd::Bounds> bounds_;
   std::optional<Address> destination_;
   std::optional<Program> program_;
+  std::vector<Address> streams_;  // The matrices among its accesses, if they exceed the cache.
 };
 
 /// An epilogue for kernels that make a few scattered pixels at a time.
@@ -44,6 +50,8 @@ class PixelEpilogue {
   static constexpr int64_t kNoPixel = -1;
 
   PixelEpilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch);
+
+  const Epilogue& blocks() const { return epilogue_; }
 
   /// One task's use of the epilogue, for a range of the columns.
   class Writer {

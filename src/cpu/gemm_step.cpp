@@ -7,6 +7,9 @@
 namespace ingot::cpu {
 namespace {
 
+// What a block of one operand may take of the L2 cache.
+constexpr int64_t kFloatsInCache = 65536;
+
 /// `count` products of an m x k and a k x n matrix: a MatMul's batch, or a Conv's groups.
 struct Problem {
   int64_t count;
@@ -29,7 +32,6 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
   constexpr int64_t kMostRows = 192;
   constexpr int64_t kMostColumns = 512;
   constexpr int64_t kMostDepth = 768;
-  constexpr int64_t kFloatsInCache = 32768;
   const simd::Contractions& simd = simd::contractions();
   const auto cycles_of = [&](int64_t rows, int64_t columns) {
     const auto m = static_cast<double>(rows);
@@ -41,7 +43,11 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
   const int threads =
       binding.threads_for(static_cast<double>(problem.count) * cycles_of(problem.m, problem.n));
   // Small weights stay in the cache from task to task, which low blocks then do too.
-  const int64_t most_rows = !packs_b && problem.n * problem.k <= kFloatsInCache ? 24 : kMostRows;
+  constexpr int64_t kFloatsInFirstCache = 6144;
+  const int64_t low_rows =
+      std::clamp<int64_t>(kFloatsInFirstCache / (problem.n + problem.k), 24, 96);
+  const int64_t most_rows =
+      !packs_b && problem.n * problem.k <= kFloatsInCache ? low_rows : kMostRows;
   const int64_t row_cuts = divide_up(problem.m, most_rows);
   const int64_t column_cuts = divide_up(problem.n, kMostColumns);
   Blocks best{0, 0, std::min(problem.k, even_piece(problem.k, kMostDepth, 16)), threads};
@@ -101,13 +107,25 @@ class GemmStep final : public Step {
     const int64_t across = divide_up(problem_.n, blocks_.columns);
     // Neighbouring tasks share their part of the larger operand.
     const bool share_rows = problem_.m >= problem_.n;
-    parallel_for(problem_.count * down * across, blocks_.threads, [&](int64_t task, int slot) {
+    const auto block_of = [&](int64_t task) {
       const int64_t i = task % (down * across);
-      Tile block{.row = (share_rows ? i / across : i % down) * blocks_.rows,
+      Tile block{.outer = task / (down * across),
+                 .row = (share_rows ? i / across : i % down) * blocks_.rows,
                  .column = (share_rows ? i % across : i / down) * blocks_.columns};
       block.rows = std::min(blocks_.rows, problem_.m - block.row);
       block.columns = std::min(blocks_.columns, problem_.n - block.column);
-      multiply_block(frame, frame.scratch_of(slot), task / (down * across), block);
+      return block;
+    };
+    const int64_t tasks = problem_.count * down * across;
+    // Small tasks go in batches, since each claim of one waits for all pending stores.
+    const int64_t batches = std::min(tasks, int64_t{32} * blocks_.threads);
+    parallel_for(batches, blocks_.threads, [&](int64_t batch, int slot) {
+      int64_t task = tasks * batch / batches;
+      for (Tile next = block_of(task); task < tasks * (batch + 1) / batches;) {
+        const Tile block = next;
+        if (++task < tasks) next = block_of(task);
+        multiply_block(frame, frame.scratch_of(slot), block, next);
+      }
     });
   }
 
@@ -146,13 +164,37 @@ class GemmStep final : public Step {
     return {gathered, a_stride_};
   }
 
-  void multiply_block(Frame& frame, std::byte* scratch, int64_t matrix, const Tile& block) const {
-    Tile placed = block;
-    if (stacks_columns_) {
-      placed.column += matrix * problem_.n;
-    } else {
-      placed.row += matrix * problem_.m;
+  /// Where a block of one product lies in the epilogue's matrix.
+  Tile place(Tile block) const {
+    (stacks_columns_ ? block.column : block.row) +=
+        block.outer * (stacks_columns_ ? problem_.n : problem_.m);
+    block.outer = 0;
+    return block;
+  }
+
+  /// What to fetch during the part of `block` that ends at depth `k`.
+  void look_ahead(simd::Lookahead& lookahead, const Frame& frame, const Tile& block, int64_t k,
+                  const Tile& next) const {
+    const bool is_last = k == problem_.k;
+    if (is_last && block.rows * block.columns <= kFloatsInCache / 2) {
+      epilogue_->look_ahead(lookahead, frame, place(epilogue_->is_direct() ? next : block));
     }
+    const bool keeps_a =
+        blocks_.depth == problem_.k && next.row == block.row && next.outer == block.outer;
+    if (a_ && !keeps_a && exceeds_cache(problem_.count * problem_.m * problem_.k)) {
+      const Tile& user = is_last ? next : block;
+      if (is_last) k = 0;
+      lookahead.add(a_->at(frame, user.outer, user.row, k), user.rows,
+                    std::min(blocks_.depth, problem_.k - k), a_->row_stride);
+    }
+    lookahead.pace(divide_up(block.rows, simd::kProductRows) *
+                   divide_up(block.columns, simd_.panel_width));
+  }
+
+  /// The tiles' `outer` tells the product.
+  void multiply_block(Frame& frame, std::byte* scratch, const Tile& block, const Tile& next) const {
+    const int64_t matrix = block.outer;
+    const Tile placed = place(block);
     auto* sums = piece_at<float>(scratch, sums_);
     simd::Product product{.rows = block.rows, .columns = block.columns};
     product.c = {sums, block.columns};
@@ -178,9 +220,13 @@ class GemmStep final : public Step {
       if (is_last) {
         product.addends[1] = epilogue_->residual(frame, placed.row, placed.column);
         product.bounds = epilogue_->bounds();
-        if (epilogue_->is_direct())
+        if (epilogue_->is_direct()) {
           product.c = epilogue_->destination(frame, placed.row, placed.column);
+        }
       }
+      simd::Lookahead lookahead;
+      look_ahead(lookahead, frame, block, k + product.depth, next);
+      product.lookahead = &lookahead;
       simd_.multiply(product);
       product.addends[0] = {sums, block.columns};
     }

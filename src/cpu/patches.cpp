@@ -4,11 +4,9 @@
 
 namespace ingot::cpu {
 
-Patches::Patches(ConvShape shape) : shape_(std::move(shape)) {
-  const bool taps_adjoin =
-      !shape_.transposed && shape_.x.dilation * shape_.x.pitch == shape_.channels;
-  longest_stretch_ = shape_.channels * (taps_adjoin ? shape_.x.kernel : 1);
-}
+Patches::Patches(ConvShape shape)
+    : shape_(std::move(shape)),
+      taps_adjoin_(!shape_.transposed && shape_.x.dilation * shape_.x.pitch == shape_.channels) {}
 
 std::optional<int64_t> Patches::stride_in_place() const {
   std::optional<int64_t> stride;
@@ -37,32 +35,48 @@ int64_t Patches::source(const ConvShape::Axis& axis, int64_t position, int64_t t
 void Patches::gather(const float* input, int64_t row, int64_t rows, int64_t column, int64_t columns,
                      simd::Matrix<float> block) const {
   const auto& [z, y, x] = std::tie(shape_.z, shape_.y, shape_.x);
+  const int64_t tap = column / shape_.channels;
+  const Stretch start{tap % x.kernel, column % shape_.channels, 0};
+  const int64_t start_y = tap / x.kernel % y.kernel;
+  const int64_t start_z = tap / x.kernel / y.kernel;
   for (int64_t done = 0, count = 0; done < rows; done += count) {
     const int64_t first = (row + done) % x.output;
     const int64_t line = (row + done) / x.output;
     const int64_t plane = line / y.output;
     const float* image = input + plane / z.output * shape_.input.strides[0];
     count = std::min(rows - done, x.output - first);
-    for (int64_t c = 0, length = 0; c < columns; c += length) {
-      const int64_t tap = (column + c) / shape_.channels;
-      length = std::min(columns - c, longest_stretch_ - (column + c) % longest_stretch_);
-      const int64_t from_y = source(y, line % y.output, tap / x.kernel % y.kernel);
-      const int64_t from_z = source(z, plane % z.output, tap / x.kernel / y.kernel);
+    const int64_t at_y = line % y.output;
+    const int64_t at_z = plane % z.output;
+    Stretch stretch = start;
+    int64_t tap_y = start_y;
+    int64_t tap_z = start_z;
+    for (int64_t c = 0; c < columns;) {
+      const int64_t taps = taps_adjoin_ ? x.kernel - stretch.tap : 1;
+      stretch.length = std::min(columns - c, taps * shape_.channels - stretch.channel);
+      const int64_t from_y = source(y, at_y, tap_y);
+      const int64_t from_z = source(z, at_z, tap_z);
       float* to = block.data + done * block.stride + c;
       if (from_y < 0 || from_z < 0) {
-        for (int64_t r = 0; r < count; ++r) std::fill_n(to + r * block.stride, length, 0.0F);
+        for (int64_t r = 0; r < count; ++r)
+          std::fill_n(to + r * block.stride, stretch.length, 0.0F);
       } else {
-        gather_line(image + from_z * z.pitch + from_y * y.pitch, first, count,
-                    {tap % x.kernel, (column + c) % shape_.channels, length}, {to, block.stride});
+        gather_line(image + from_z * z.pitch + from_y * y.pitch, first, count, stretch,
+                    stretch.tap + taps - 1, {to, block.stride});
       }
+      c += stretch.length;
+      stretch = {stretch.tap + taps, 0, 0};
+      if (stretch.tap < x.kernel) continue;
+      stretch.tap = 0;
+      if (++tap_y < y.kernel) continue;
+      tap_y = 0;
+      ++tap_z;
     }
   }
 }
 
 void Patches::gather_line(const float* line, int64_t first, int64_t count, Stretch stretch,
-                          simd::Matrix<float> block) const {
+                          int64_t last_tap, simd::Matrix<float> block) const {
   const ConvShape::Axis& x = shape_.x;
-  const int64_t last_tap = stretch.tap + (stretch.channel + stretch.length - 1) / shape_.channels;
   int64_t begin = 0;
   int64_t end = count;
   for (; begin < end && (shape_.transposed || x.source(first + begin, stretch.tap) < 0); ++begin) {

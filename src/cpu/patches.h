@@ -27,13 +27,13 @@ class Patches {
   };
 
   void gather_line(const float* line, int64_t first, int64_t count, Stretch stretch,
-                   simd::Matrix<float> block) const;
+                   int64_t last_tap, simd::Matrix<float> block) const;
   void gather_pixel(const float* line, int64_t position, Stretch stretch, float* to) const;
   /// The input position that a tap reads for an output position, or -1.
   int64_t source(const ConvShape::Axis& axis, int64_t position, int64_t tap) const;
 
   ConvShape shape_;
-  int64_t longest_stretch_;
+  bool taps_adjoin_;
   const simd::Elementwise& simd_ = simd::elementwise();
 };
 

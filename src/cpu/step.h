@@ -17,6 +17,9 @@ constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
   return round_up(divide_up(total, divide_up(total, most)), unit);
 }
 
+/// Whether so many floats are unlikely to be found in any cache.
+constexpr bool exceeds_cache(int64_t floats) { return floats > (int64_t{3200} << 10) / 4; }
+
 /// What the steps of one call share.
 struct Frame {
   void* const* buffers = nullptr;

@@ -59,7 +59,9 @@ class WinogradStep final : public Step {
       for (int64_t channel = 0, count = 0; channel < shape_.channels; channel += count) {
         count = piece_from(channel, shape_.channels, block_channels_);
         transform_input(frame, scratch, block, channel, count);
-        multiply(scratch, block, channel, count);
+        simd::Lookahead lookahead;
+        if (count == shape_.channels) look_ahead(lookahead, frame, block);
+        multiply(scratch, block, channel, count, lookahead);
       }
       transform_output(frame, scratch, block);
     });
@@ -156,13 +158,48 @@ class WinogradStep final : public Step {
     }
   }
 
-  void multiply(std::byte* scratch, const Tile& block, int64_t channel, int64_t channels) const {
+  /// Calls `use(corner, width)` for each line of tiles in a range. The width counts output pixels.
+  template <class Use>
+  void for_each_line(int64_t begin, int64_t end, const Use& use) const {
+    while (begin < end) {
+      const Corner corner = corner_of(begin);
+      begin = std::min(end, round_up(begin + 1, std::ssize(lefts_)));
+      use(corner, std::min(corner_of(begin - 1).x + scheme_.outputs, shape_.x.output) - corner.x);
+    }
+  }
+
+  /// Adds the block's results and the next block's inputs.
+  void look_ahead(simd::Lookahead& lookahead, const Frame& frame, const Tile& block) const {
+    const auto& [y, x] = std::tie(shape_.y, shape_.x);
+    if (y.dilation > 1 || x.dilation > 1) return;
+    const int64_t end = block.row + block.rows;
+    for_each_line(block.row, end, [&](const Corner& corner, int64_t width) {
+      const int64_t row = (corner.image * y.output + corner.y) * x.output + corner.x;
+      epilogue_->blocks().look_ahead(lookahead, frame, {0, row, width, block.column, block.columns},
+                                     scheme_.outputs, x.output);
+    });
+    if (x.pitch <= 2 * shape_.channels && exceeds_cache(shape_.batch * y.input * y.pitch)) {
+      for_each_line(
+          end, std::min(tiles_, end + block_tiles_), [&](const Corner& corner, int64_t width) {
+            const int64_t shared = 3 - y.stride;  // Lines that the tiles above have read.
+            lookahead.add(shape_.input.data(frame) + corner.image * shape_.input.strides[0] +
+                              y.source(corner.y, shared) * y.pitch + corner.x * x.stride * x.pitch,
+                          scheme_.points - shared, width * x.stride * x.pitch, y.pitch);
+          });
+    }
+    lookahead.pace(points_ * divide_up(block.rows, simd::kProductRows) *
+                   divide_up(block.columns, simd_.panel_width));
+  }
+
+  void multiply(std::byte* scratch, const Tile& block, int64_t channel, int64_t channels,
+                simd::Lookahead& lookahead) const {
     const int64_t matrix_floats = round_up(shape_.filters, simd_.lanes) * shape_.channels;
     simd::Product product{.rows = block.rows,
                           .columns = block.columns,
                           .depth = channels,
                           .panel_depth = shape_.channels,
-                          .panel_row = channel};
+                          .panel_row = channel,
+                          .lookahead = &lookahead};
     for (const auto& [weight, point] : products_order_) {
       product.a = {piece_at<float>(scratch, inputs_) + point * input_stride_, channels};
       product.b = weights_ + weight * matrix_floats + block.column * shape_.channels;

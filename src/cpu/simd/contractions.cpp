@@ -166,6 +166,7 @@ void multiply(const Product& product) {
     patch.row = 0;
     for (int64_t i = 0; i < patches; ++i) {
       const int64_t rows = height + (i < taller);
+      if (product.lookahead) product.lookahead->advance();
       kKernels[(vectors - 1) * kProductRows + rows - 1](product, patch);
       patch.row += rows;
       patch.prefetch += product.depth / 4 * vectors * patch.prefetch_step;
@@ -185,11 +186,13 @@ HWY_INLINE void finish_pixel(Vector value, const Pixels& out, int pixel, int64_t
 
 template <int kWidth, int kStride>
 void depthwise(const float* const* inputs, int64_t rows, const float* weights,
-               int64_t weight_stride, int64_t channels, const Pixels& destination) {
+               int64_t weight_stride, int64_t channels, const Pixels& destination,
+               Lookahead& lookahead) {
   constexpr int kSpan = (kDepthwisePixels - 1) * kStride + kWidth;
   const Pixels out = destination;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     const int64_t c = vector_start(channel, channels);
+    lookahead.advance();
     Vector sums[kDepthwisePixels];
     INGOT_UNROLL
     for (Vector& sum : sums) sum = load(out.bias + c);

@@ -130,34 +130,58 @@ int64_t find_best(bool largest, const float* x, int64_t count) {
                  : position_of_best<ReduceOp::Min>(x, count);
 }
 
+#if HWY_TARGET != HWY_SCALAR
+HWY_INLINE void transpose_four(const float* in, int64_t from_stride, float* out,
+                               int64_t to_stride) {
+  const hn::Full128<float> four;
+  const auto a = hn::LoadU(four, in);
+  const auto b = hn::LoadU(four, in + from_stride);
+  const auto c = hn::LoadU(four, in + 2 * from_stride);
+  const auto d = hn::LoadU(four, in + 3 * from_stride);
+  const auto low_ac = hn::InterleaveLower(four, a, c);
+  const auto low_bd = hn::InterleaveLower(four, b, d);
+  const auto high_ac = hn::InterleaveUpper(four, a, c);
+  const auto high_bd = hn::InterleaveUpper(four, b, d);
+  hn::StoreU(hn::InterleaveLower(four, low_ac, low_bd), four, out);
+  hn::StoreU(hn::InterleaveUpper(four, low_ac, low_bd), four, out + to_stride);
+  hn::StoreU(hn::InterleaveLower(four, high_ac, high_bd), four, out + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(four, high_ac, high_bd), four, out + 3 * to_stride);
+}
+#endif
+
 void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                int64_t columns) {
-  int64_t r = 0;
 #if HWY_TARGET != HWY_SCALAR
-  const hn::Full128<float> four;
-  for (; r + 4 <= rows && columns >= 4; r += 4) {
-    for (int64_t start = 0; start < columns; start += 4) {
-      const int64_t c = std::min(start, columns - 4);
-      const float* in = from + r * from_stride + c;
-      const auto a = hn::LoadU(four, in);
-      const auto b = hn::LoadU(four, in + from_stride);
-      const auto e = hn::LoadU(four, in + 2 * from_stride);
-      const auto f = hn::LoadU(four, in + 3 * from_stride);
-      const auto low_ae = hn::InterleaveLower(four, a, e);
-      const auto low_bf = hn::InterleaveLower(four, b, f);
-      const auto high_ae = hn::InterleaveUpper(four, a, e);
-      const auto high_bf = hn::InterleaveUpper(four, b, f);
-      float* out = to + c * to_stride + r;
-      hn::StoreU(hn::InterleaveLower(four, low_ae, low_bf), four, out);
-      hn::StoreU(hn::InterleaveUpper(four, low_ae, low_bf), four, out + to_stride);
-      hn::StoreU(hn::InterleaveLower(four, high_ae, high_bf), four, out + 2 * to_stride);
-      hn::StoreU(hn::InterleaveUpper(four, high_ae, high_bf), four, out + 3 * to_stride);
+  if (rows >= 4 && columns >= 4) {
+    // The inner loop follows the rows that lie further apart, which might evict one another.
+    const bool follows_source = std::abs(from_stride) >= std::abs(to_stride);
+    const int64_t outer = follows_source ? rows : columns;
+    const int64_t inner = follows_source ? columns : rows;
+    const int64_t from_step = follows_source ? 1 : from_stride;
+    const int64_t to_step = follows_source ? to_stride : 1;
+    for (int64_t start = 0; start < outer; start += 4) {
+      const int64_t i = std::min(start, outer - 4);
+      const float* in = from + i * (follows_source ? from_stride : 1);
+      float* out = to + i * (follows_source ? 1 : to_stride);
+      for (int64_t j = 0; j < inner - 4; j += 4) {
+        transpose_four(in + j * from_step, from_stride, out + j * to_step, to_stride);
+      }
+      transpose_four(in + (inner - 4) * from_step, from_stride, out + (inner - 4) * to_step,
+                     to_stride);
     }
+    return;
   }
 #endif
-  for (; r < rows; ++r) {
+  const auto move = [=](int64_t r, int64_t c) {
+    std::memcpy(to + c * to_stride + r, from + r * from_stride + c, sizeof(float));
+  };
+  if (rows < columns) {
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t c = 0; c < columns; ++c) move(r, c);
+    }
+  } else {
     for (int64_t c = 0; c < columns; ++c) {
-      std::memcpy(to + c * to_stride + r, from + r * from_stride + c, sizeof(float));
+      for (int64_t r = 0; r < rows; ++r) move(r, c);
     }
   }
 }

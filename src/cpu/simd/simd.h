@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "cpu/simd/lookahead.h"
 #include "ir/scalar_op.h"
 
 /// The inner loops, compiled for several instruction sets. Strides count elements unless noted, and
@@ -94,6 +95,7 @@ struct Product {
   Matrix<float> c;
   std::array<Matrix<const float>, 2> addends;
   const Bounds* bounds = nullptr;
+  Lookahead* lookahead = nullptr;  // Advances once for each call of the micro-kernel.
 };
 
 /// Where finished pixels go: results[p][c] = clamp(value + bias[c] + residuals[p][c]).
@@ -110,9 +112,11 @@ constexpr int kProductRows = 6;
 constexpr int kDepthwisePixels = 7;
 
 /// `inputs` has, for each of the filter's `rows`, the (kDepthwisePixels - 1) * stride + width
-/// pixels that it slides over. `weights` is [rows][width][weight_stride].
+/// pixels that it slides over. `weights` is [rows][width][weight_stride]. Advances the lookahead
+/// once for each vector of channels.
 using DepthwiseFunction = void (*)(const float* const* inputs, int64_t rows, const float* weights,
-                                   int64_t weight_stride, int64_t channels, const Pixels& out);
+                                   int64_t weight_stride, int64_t channels, const Pixels& out,
+                                   Lookahead& lookahead);
 
 /// One of Winograd's ways to make a square tile of a 3x3 convolution. Point p lies at `p * stride`.
 struct WinogradScheme {
