@@ -38,7 +38,7 @@ target_link_libraries(ingot_ir PUBLIC gcc)
 ingot_component(plan LINK ingot_ir)
 ingot_component(onnx LINK ingot_ir protobuf_lite_static)
 ingot_component(passes LINK ingot_plan)
-ingot_component(cpu LINK ingot_plan hwy::hwy)
+ingot_component(cpu LINK ingot_plan hwy::hwy hwy::hwy_contrib)
 ingot_component(cuda LINK ingot_plan cuda_headers ${CMAKE_DL_LIBS})
 ingot_component(runtime FOLDERS runtime quantize
   LINK ingot_onnx ingot_passes ingot_cpu ingot_cuda ingot_vision

@@ -37,7 +37,7 @@ class DepthwiseStep final : public Step {
 
   void run(Frame& frame) const override {
     const int64_t lines = shape_.pixels() / shape_.x.output;
-    const int64_t bands = std::min(lines, int64_t{4} * threads_);
+    const int64_t bands = std::min(lines, int64_t{8} * threads_);
     parallel_for(bands * channel_blocks_, threads_, [&](int64_t task, int slot) {
       const int64_t band = task / channel_blocks_;
       const int64_t channel = first_channel(task % channel_blocks_);

@@ -152,9 +152,8 @@ class ExpressionStep final : public Step {
 
   void run(Frame& frame) const override {
     const Tiling& tiling = program_.tiling();
-    const int64_t tasks = std::min(tiles_, int64_t{8} * threads_);
-    parallel_for(tasks, threads_, [&](int64_t task, int slot) {
-      for (int64_t i = tiles_ * task / tasks, end = tiles_ * (task + 1) / tasks; i < end; ++i) {
+    parallel_ranges(tiles_, threads_, [&](int64_t begin, int64_t end, int slot) {
+      for (int64_t i = begin; i < end; ++i) {
         Tile tile{.outer = i / column_tiles_ / row_tiles_,
                   .row = i / column_tiles_ % row_tiles_ * tiling.tile_rows,
                   .column = i % column_tiles_ * tiling.tile_columns};

@@ -117,11 +117,8 @@ class GemmStep final : public Step {
       return block;
     };
     const int64_t tasks = problem_.count * down * across;
-    // Small tasks go in batches, since each claim of one waits for all pending stores.
-    const int64_t batches = std::min(tasks, int64_t{32} * blocks_.threads);
-    parallel_for(batches, blocks_.threads, [&](int64_t batch, int slot) {
-      int64_t task = tasks * batch / batches;
-      for (Tile next = block_of(task); task < tasks * (batch + 1) / batches;) {
+    parallel_ranges(tasks, blocks_.threads, [&](int64_t task, int64_t end, int slot) {
+      for (Tile next = block_of(task); task < end;) {
         const Tile block = next;
         if (++task < tasks) next = block_of(task);
         multiply_block(frame, frame.scratch_of(slot), block, next);

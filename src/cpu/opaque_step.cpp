@@ -1,13 +1,187 @@
-#include <ingot/error.h>
+#include <hwy/contrib/sort/vqsort.h>
 
+#include <algorithm>
 #include <cstring>
 
+#include "cpu/arithmetic.h"
 #include "cpu/steps.h"
 #include "ir/interpreter.h"
 
 namespace ingot::cpu {
 namespace {
 
+namespace prim = ir::prim;
+using ir::ReduceOp;
+
+/// Calls `use` with the function that combines an earlier element with a later one.
+template <class Use>
+void visit_combiner(ReduceOp op, Use use) {
+  if (op == ReduceOp::Sum) return use([](auto a, auto b) { return plus(a, b); });
+  if (op == ReduceOp::Prod) return use([](auto a, auto b) { return times(a, b); });
+  if (op == ReduceOp::Max) return use([](auto a, auto b) { return beats<true>(b, a) ? b : a; });
+  use([](auto a, auto b) { return beats<false>(b, a) ? b : a; });
+}
+
+/// Works on the last axis of one operand, a row at a time.
+class RowStep : public Step {
+ public:
+  RowStep(const Binding& binding, const plan::Opaque& opaque, double cycles_an_element)
+      : opaque_(opaque),
+        dtype_(opaque.node->inputs[0]->dtype),
+        length_(binding(opaque.node->shape.back())),
+        rows_(binding(opaque.node->size()) / length_),
+        threads_(binding.threads_for(cycles_an_element * static_cast<double>(rows_ * length_))) {}
+
+ protected:
+  template <class In, class Out, class Use>
+  void for_each_row(const Frame& frame, const Use& use) const {
+    const auto* in = static_cast<const In*>(frame.buffers[opaque_.operands[0]]);
+    auto* out = static_cast<Out*>(frame.buffers[opaque_.result]);
+    parallel_ranges(rows_, threads_, [&](int64_t begin, int64_t end, int slot) {
+      for (int64_t r = begin; r < end; ++r) use(in + r * length_, out + r * length_, slot);
+    });
+  }
+
+  const plan::Opaque& opaque_;
+  DType dtype_;
+  int64_t length_;
+
+ private:
+  int64_t rows_;
+  int threads_;
+};
+
+class ScanStep final : public RowStep {
+ public:
+  ScanStep(const Binding& binding, const plan::Opaque& opaque) : RowStep(binding, opaque, 3) {}
+
+  void run(Frame& frame) const override {
+    visit_arithmetic(dtype_, [&]<class T>(T) {
+      using Running = std::conditional_t<std::is_integral_v<T>, T, double>;
+      visit_combiner(opaque_.node->as<prim::Scan>()->op, [&](auto combine) {
+        for_each_row<T, T>(frame, [combine, length = length_](const T* in, T* out, int) {
+          Running so_far = out[0] = in[0];
+          for (int64_t i = 1; i < length; ++i) {
+            so_far = combine(so_far, Running{in[i]});
+            out[i] = static_cast<T>(so_far);
+          }
+        });
+      });
+    });
+  }
+
+  std::string name() const override { return "scan"; }
+};
+
+/// An unsigned integer that orders as the value does, with NaN last and both zeros equal.
+template <class T>
+auto sort_key(T value) {
+  using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<Key>(value) ^ (std::is_signed_v<T> ? kSign : 0);
+  } else {
+    const auto bits = std::bit_cast<Key>(value + T{0});
+    return std::isnan(value) ? ~Key{0} : bits ^ (bits & kSign ? ~Key{0} : kSign);
+  }
+}
+
+/// Sorts keys that end in their position, which makes the order stable.
+class SortStep final : public RowStep {
+ public:
+  SortStep(const Binding& binding, const plan::Opaque& opaque)
+      : RowStep(binding, opaque, 25),
+        is_wide_(size_of(dtype_) == 8 || length_ > std::numeric_limits<uint32_t>::max()),
+        wide_keys_(scratch_.take<hwy::uint128_t>(is_wide_ ? length_ : 0)) {}
+
+  void run(Frame& frame) const override {
+    const uint64_t flip = opaque_.node->as<prim::ArgSort>()->descending ? ~uint64_t{0} : 0;
+    const auto length = static_cast<uint64_t>(length_);
+    visit_arithmetic(dtype_, [&]<class T>(T) {
+      for_each_row<T, uint64_t>(frame, [&](const T* in, uint64_t* out, int slot) {
+        if (is_wide_) {
+          auto* keys = piece_at<hwy::uint128_t>(frame.scratch_of(slot), wide_keys_);
+          for (uint64_t i = 0; i < length; ++i) keys[i] = {i, sort_key(in[i]) ^ flip};
+          hwy::VQSort(keys, length, hwy::SortAscending());
+          for (uint64_t i = 0; i < length; ++i) out[i] = keys[i].lo;
+        } else {
+          for (uint64_t i = 0; i < length; ++i) out[i] = (sort_key(in[i]) ^ flip) << 32 | i;
+          hwy::VQSort(out, length, hwy::SortAscending());
+          for (uint64_t i = 0; i < length; ++i) out[i] = static_cast<uint32_t>(out[i]);
+        }
+      });
+    });
+  }
+
+  std::string name() const override { return "sort"; }
+
+ private:
+  bool is_wide_;
+  size_t wide_keys_;
+};
+
+class ScatterStep final : public Step {
+ public:
+  ScatterStep(const Binding& binding, const plan::Opaque& opaque)
+      : opaque_(opaque), scatter_(*opaque.node->as<prim::Scatter>()) {
+    const std::span<const ir::Dim> shape = opaque.node->shape;
+    outer_ = binding(ir::product(shape.first(scatter_.axis)));
+    extent_ = binding(shape[scatter_.axis]);
+    inner_ = binding(ir::product(shape.subspan(scatter_.axis + 1)));
+    updates_ = binding(opaque.node->inputs[1]->shape[scatter_.axis]);
+    threads_ =
+        binding.threads_for(static_cast<double>(outer_ * (extent_ + 8 * updates_) * inner_) / 4);
+  }
+
+  void run(Frame& frame) const override {
+    const DType dtype = opaque_.node->dtype;
+    if (!scatter_.combine) {
+      return visit_bits(dtype, [&]<class T>(T) { scatter<T>(frame, [](T, T b) { return b; }); });
+    }
+    visit_arithmetic(dtype, [&]<class T>(T) {
+      visit_combiner(*scatter_.combine, [&](auto combine) { scatter<T>(frame, combine); });
+    });
+  }
+
+  std::string name() const override { return "scatter"; }
+
+ private:
+  template <class T, class Combine>
+  void scatter(Frame& frame, Combine combine) const {
+    const auto* x = static_cast<const T*>(frame.buffers[opaque_.operands[0]]);
+    const auto* indices = static_cast<const int64_t*>(frame.buffers[opaque_.operands[1]]);
+    const auto* updates = static_cast<const T*>(frame.buffers[opaque_.operands[2]]);
+    auto* result = static_cast<T*>(frame.buffers[opaque_.result]);
+    const int64_t extent = extent_;
+    const int64_t inner = inner_;
+    parallel_ranges(outer_, threads_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t o = begin; o < end; ++o) {
+        T* part = result + o * extent * inner;
+        std::copy_n(x + o * extent * inner, extent * inner, part);
+        for (int64_t u = o * updates_ * inner, last = u + updates_ * inner; u < last;) {
+          for (int64_t i = 0; i < inner; ++i, ++u) {
+            if (indices[u] < 0 || indices[u] >= extent) {
+              frame.bad_index = true;
+              continue;
+            }
+            T& target = part[indices[u] * inner + i];
+            target = combine(target, updates[u]);
+          }
+        }
+      }
+    });
+  }
+
+  const plan::Opaque& opaque_;
+  prim::Scatter scatter_;
+  int64_t outer_;
+  int64_t extent_;
+  int64_t inner_;
+  int64_t updates_;
+  int threads_;
+};
+
+/// Suppression, and contractions of integers or F64.
 class ReferenceStep final : public Step {
  public:
   explicit ReferenceStep(const plan::Opaque& opaque) : opaque_(opaque) {}
@@ -19,12 +193,8 @@ class ReferenceStep final : public Step {
       operands.emplace_back(operand.dtype, ir::evaluate(operand.shape, frame.bindings),
                             frame.buffers[opaque_.operands[i]]);
     }
-    try {
-      const Tensor result = ir::interpret(*opaque_.node, operands, frame.bindings);
-      std::memcpy(frame.buffers[opaque_.result], result.data(), result.bytes());
-    } catch (const InputError&) {
-      frame.bad_index = true;
-    }
+    const Tensor result = ir::interpret(*opaque_.node, operands, frame.bindings);
+    std::memcpy(frame.buffers[opaque_.result], result.data(), result.bytes());
   }
 
   std::string name() const override { return "reference"; }
@@ -36,7 +206,11 @@ class ReferenceStep final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_opaque_step(const Binding& binding) {
-  return std::make_unique<ReferenceStep>(*binding.group.as<plan::Opaque>());
+  const plan::Opaque& opaque = *binding.group.as<plan::Opaque>();
+  if (opaque.node->is<prim::Scan>()) return std::make_unique<ScanStep>(binding, opaque);
+  if (opaque.node->is<prim::ArgSort>()) return std::make_unique<SortStep>(binding, opaque);
+  if (opaque.node->is<prim::Scatter>()) return std::make_unique<ScatterStep>(binding, opaque);
+  return std::make_unique<ReferenceStep>(opaque);
 }
 
 }  // namespace ingot::cpu

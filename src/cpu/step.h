@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <string>
@@ -19,6 +20,16 @@ constexpr int64_t even_piece(int64_t total, int64_t most, int64_t unit = 1) {
 
 /// Whether so many floats are unlikely to be found in any cache.
 constexpr bool exceeds_cache(int64_t floats) { return floats > (int64_t{3200} << 10) / 4; }
+
+/// Calls `body(begin, end, slot)` for ranges that cover [0, count): enough to even out the threads'
+/// work, but few, since each claim of one waits for all pending stores.
+template <class Body>
+void parallel_ranges(int64_t count, int threads, const Body& body) {
+  const int64_t ranges = threads == 1 ? 1 : std::min(count, int64_t{24} * threads);
+  parallel_for(ranges, threads, [&](int64_t i, int slot) {
+    body(count * i / ranges, count * (i + 1) / ranges, slot);
+  });
+}
 
 /// What the steps of one call share.
 struct Frame {

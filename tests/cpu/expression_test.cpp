@@ -47,7 +47,8 @@ TEST(CpuExpressions, FunctionsAreAccurate) {
   expect_each_close(Erf, 6e-7, 0);
   expect_each_close(Sigmoid, 6e-6, 1e-37);
   expect_each_close(Gelu, 5e-7, 3e-7);
-  for (const ScalarOp op : {Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Rsqrt, Log, Sin, Atanh}) {
+  for (const ScalarOp op :
+       {Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Rsqrt, Log, Sin, Cos, Atan, Atanh}) {
     expect_each_close(op, 4e-7, 0);
   }
 }
@@ -76,6 +77,22 @@ TEST(CpuExpressions, CastsBetweenAllTypes) {
       graph.outputs.push_back(cast(x, static_cast<DType>(to)));
     }
     EXPECT_TRUE(matches_reference(graph, {tensor_of(x->dtype, {n}, kAwkward)}, 0));
+  }
+}
+
+TEST(CpuExpressions, SortsScansAndScattersEveryType) {
+  std::vector<double> values = kAwkward;
+  values.insert(values.end(), kAwkward.rbegin(), kAwkward.rend());
+  for (const DType dtype : kArithmeticTypes) {
+    const Value x = input(0, dtype, {2, kAwkward.size()});
+    const Value places =
+        broadcast(map(Rem, {iota(kAwkward.size()), scalar(5, DType::I64)}), x->shape);
+    Graph graph{{x}, {arg_sort(x, false), arg_sort(x, true), scatter(x, places, x, 1)}};
+    for (const ReduceOp op : {ReduceOp::Sum, ReduceOp::Min, ReduceOp::Max}) {
+      graph.outputs.insert(graph.outputs.end(), {scan(op, x), scatter(x, places, x, 1, op)});
+    }
+    EXPECT_TRUE(matches_reference(graph, {tensor_of(dtype, {2, std::ssize(kAwkward)}, values)}))
+        << name_of(dtype);
   }
 }
 
