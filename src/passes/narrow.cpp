@@ -91,6 +91,7 @@ class Narrower {
     std::optional<Band> needed;
     for (int user : walk_.users(index)) {
       const Node& reader = *walk_[user];
+      if (!bands_[user] && !reader.is<prim::Slice>()) return std::nullopt;
       for (int position = 0; position < std::ssize(reader.inputs); ++position) {
         if (reader.inputs[position]->fingerprint != node->fingerprint) continue;
         std::optional<Band> band = bands_[user] ? bands_[user] : band_of(reader);

@@ -74,7 +74,7 @@ Value inverse_deviation(const Norm& norm, const Value& x) {
 /// Whether the kernel of a MatMul or Conv can compute and store x.
 bool is_epilogue(const Value& x, int reach = kLongestEpilogue) {
   if (x->is<prim::MatMul, prim::Conv>()) return !x->is_constant;
-  return reach > 0 && x->is<prim::Map, prim::Reshape>() &&
+  return reach > 0 && x->is<prim::Map, prim::Reshape, prim::Transpose>() &&
          std::ranges::any_of(x->inputs, [&](const Value& y) { return is_epilogue(y, reach - 1); });
 }
 

@@ -114,7 +114,11 @@ void estimate_cost(const State& state, Slot& slot) {
   constexpr int kCap = 1000;
   const ir::Node& node = *slot.value;
   if (slot.is_leaf || slot.cluster != kNone) {
-    slot.loads = node.is_constant && ir::uniform_value(slot.value) ? 0 : 1;
+    // A tiny table, such as the offsets of a resize's taps, becomes literals. Working out what
+    // follows from it in place pays only where a kernel is costly to start.
+    const bool is_tiny =
+        node.is<prim::Constant>() && node.size().hint() <= 4 && state.target.flops_per_launch > 0;
+    slot.loads = is_tiny || (node.is_constant && ir::uniform_value(slot.value)) ? 0 : 1;
     return;
   }
   slot.loads = 0;

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ir/elements.h"
 #include "ir/polynomial.h"
 #include "passes/fuse/state.h"
 #include "support/hash.h"
@@ -163,7 +164,14 @@ class Emitter {
 
   ExprId constant(const ir::Value& value, const Index& index, ExprId condition) {
     constexpr double kExactIntegers = 0x1p53;
-    const auto uniform = ir::uniform_value(value);
+    const auto* table = value->as<prim::Constant>();
+    const Dim position = offset_of({kNone, 0, dense_strides(value->shape)}, index);
+    std::optional<double> uniform = ir::uniform_value(value);
+    if (table != nullptr && position.is_static() && condition == kNoExpr) {
+      char* element =
+          static_cast<char*>(table->tensor.data()) + position.hint() * size_of(value->dtype);
+      uniform = ir::to_reals(Tensor(value->dtype, {}, element))[0];
+    }
     if (uniform && (is_float(value->dtype) || std::abs(*uniform) < kExactIntegers)) {
       Expr expr = make(Expr::Kind::Literal, value->dtype);
       if (is_float(value->dtype)) {
