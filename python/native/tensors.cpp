@@ -122,6 +122,12 @@ std::optional<Tensor> import_array(nb::handle object, std::string_view name, Use
       const_cast<void*>(array->data()),    array->device_type(), array->device_id(), array->dtype(),
       {array->shape_ptr(), array->ndim()}, array->stride_ptr()};
   if (may_copy && !(view.is_dense() && view.is_aligned())) return std::nullopt;
+  if (!view.is_on_host() && (use == Use::Input || use == Use::Output) &&
+      nb::hasattr(object, "__dlpack__")) {
+    constexpr int kDefaultStream =
+        1;  // Makes that stream, which `run` follows, wait for the producer's.
+    object.attr("__dlpack__")("stream"_a = kDefaultStream);
+  }
   return adopt(view, array, name, use);
 }
 

@@ -18,6 +18,11 @@ bool any_on_gpu(std::span<const Tensor> tensors) {
   return std::ranges::any_of(tensors, [](const Tensor& x) { return x.device() != Device(); });
 }
 
+/// A context's own stream does not wait for the one on which most programs make their tensors.
+void await_default_stream(EngineState& engine, std::span<const Tensor> tensors) {
+  if (any_on_gpu(tensors)) engine.borrow_session(/*on_default_stream=*/true)->stream().wait();
+}
+
 Tensor copy_into(EngineState& engine, Tensor to, const Tensor& from) {
   if (from.device() != Device() && from.device() != engine.backend().device()) {
     throw InputError(fmt::format("the tensor is on {}, but the engine runs on {}",
@@ -34,7 +39,10 @@ Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
-std::vector<Tensor> Context::run(std::span<const Tensor> inputs) { return session_->run(inputs); }
+std::vector<Tensor> Context::run(std::span<const Tensor> inputs) {
+  await_default_stream(session_->engine(), inputs);
+  return session_->run(inputs);
+}
 
 NamedTensors Context::run(const NamedTensors& inputs) {
   const EngineState& engine = session_->engine();
@@ -42,6 +50,8 @@ NamedTensors Context::run(const NamedTensors& inputs) {
 }
 
 void Context::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  await_default_stream(session_->engine(), inputs);
+  await_default_stream(session_->engine(), outputs);
   session_->run(inputs, outputs);
 }
 

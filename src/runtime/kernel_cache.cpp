@@ -2,6 +2,9 @@
 
 #include <ingot/error.h>
 
+#include <atomic>
+#include <ctime>
+
 #include "runtime/cache_folder.h"
 #include "runtime/files.h"
 #include "support/log.h"
@@ -53,8 +56,14 @@ void write_entry(const std::string& name, const std::string& content) {
 }  // namespace
 
 KernelCache::~KernelCache() {
+  // Trimming reads the whole folder, which is too slow to do for each of many small engines.
+  constexpr std::time_t kSecondsBetweenTrims = 60;
+  static std::atomic<std::time_t> last_trim = 0;
+  const std::time_t now = std::time(nullptr);
+  if (!wrote_ || now - last_trim < kSecondsBetweenTrims) return;
+  last_trim = now;
   try {
-    if (wrote_) trim_cache();
+    trim_cache();
   } catch (const Error& error) {
     log::warning("{}", error.what());
   }

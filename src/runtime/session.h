@@ -11,7 +11,7 @@ class Session {
   Session(EngineState& engine, std::unique_ptr<plan::Stream> stream,
           std::shared_ptr<void> owner = nullptr);
 
-  const EngineState& engine() const { return engine_; }
+  EngineState& engine() const { return engine_; }
   plan::Stream& stream() { return *stream_; }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs);

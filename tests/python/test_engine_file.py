@@ -31,6 +31,16 @@ def test_same_bits_after_loading(tmp_path, device, precision):
     )
 
 
+def test_built_for_a_gpu_that_need_not_be_there(command_line, tmp_path, device):
+    save(MODEL, tmp_path / "model.onnx")
+    command_line(
+        "build", "model.onnx", "--target", "sm_90", "--shape", "x=4x64", "--device", "auto"
+    )
+    assert b"\x7fELF" in (tmp_path / "model.ingot").read_bytes()
+    assert 1e-5 < command_line.json("inspect", "model.ingot")["error"] < 0.01
+    assert_right(ingot.load(tmp_path / "model.ingot", device).run(FEEDS), MODEL, FEEDS)
+
+
 def test_narrow_weights_are_stored_narrow():
     def size(**options):
         return len(ingot.build(MODEL, device="cpu", **options).serialize())

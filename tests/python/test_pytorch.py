@@ -28,6 +28,19 @@ def test_tensors_of_any_strides(device):
     assert torch.equal(torch.from_dlpack(engine.to_device(x)), tensor)
 
 
+def test_run_waits_for_the_producer(device):
+    if device != "cuda":
+        pytest.skip("streams need --device=cuda")
+    engine, x = ingot.build(MODEL, device=device), noise(4, 64)
+    source = torch.from_numpy(x).to(device)
+    for runner in (engine, engine.context()):
+        runner.run([source])
+        with torch.cuda.stream(torch.cuda.Stream()):
+            late = torch.zeros_like(source)
+            torch.cuda._sleep(50_000_000)
+            assert_right(runner.run([late.copy_(source)]), MODEL, {"x": x})
+
+
 def test_enqueue_on_the_current_stream(device):
     engine, x = ingot.build(MODEL, device=device), noise(5, 64)
     context = engine.context(torch.cuda.current_stream().cuda_stream if device == "cuda" else None)

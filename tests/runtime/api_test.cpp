@@ -1,0 +1,98 @@
+#include <ingot/ingot.h>
+
+#include <algorithm>
+#include <cmath>
+#include <thread>
+
+#include "runtime/models.h"
+#include "support/tensors.h"
+
+namespace ingot {
+namespace {
+
+using test::bytes_of;
+
+Engine build_on_cpu(const std::string& model, BuildOptions options = {}) {
+  options.device = "cpu";
+  return build(bytes_of(model), options);
+}
+
+Tensor rows_of(int64_t rows, float value) {
+  const Tensor x(DType::F32, {rows, test::kWidth});
+  std::ranges::fill(x.values<float>(), value);
+  return x;
+}
+
+TEST(Api, RunsAfterSavingAndLoading) {
+  const std::string content = build_on_cpu(test::row_sums()).serialize();
+  const Engine engine = load(bytes_of(content), {.device = "cpu"});
+  EXPECT_EQ(engine.inputs()[0].shape[0].name, "batch");
+  EXPECT_TRUE(
+      test::is_close(engine.run({{"x", rows_of(3, 2)}}).at("y"), rows_of(3, 2 * test::kWidth)));
+  EXPECT_THROW(engine.run({{"z", rows_of(3, 2)}}), InputError);
+}
+
+TEST(Api, EnqueuesIntoTheCallersMemory) {
+  const Engine engine = build_on_cpu(test::row_sums());
+  Context context = engine.context();
+  std::vector<float> memory(2 * test::kWidth);
+  const std::array outputs = {Tensor(DType::F32, {2, test::kWidth}, memory.data())};
+  context.enqueue(std::array{engine.to_device(rows_of(2, 1))}, outputs);
+  context.wait();
+  EXPECT_EQ(memory.back(), test::kWidth);
+  EXPECT_THROW(context.enqueue(std::array{rows_of(3, 1)}, outputs), InputError);
+  EXPECT_THROW(context.enqueue(outputs, outputs), InputError);
+  const std::array elsewhere = {
+      Tensor(DType::F32, {2, test::kWidth}, &context, {Device::Kind::Cuda})};
+  EXPECT_THROW(context.enqueue(elsewhere, outputs), InputError);
+}
+
+TEST(Api, ThreadsShareAnEngineAndAQueue) {
+  const Engine engine = build_on_cpu(test::row_sums());
+  Queue queue({engine}, {.capacity = 4, .max_batch_size = 8, .max_delay = {}});
+  std::vector<std::jthread> threads;
+  for (int thread = 1; thread <= 8; ++thread) {
+    threads.emplace_back([&, thread] {
+      for (int call = 0; call < 50; ++call) {
+        const std::vector inputs = {rows_of(1 + call % 5, static_cast<float>(thread))};
+        const auto outputs = call % 2 == 0 ? engine.run(inputs) : queue.submit(inputs).get();
+        EXPECT_TRUE(test::is_close(
+            outputs[0], rows_of(1 + call % 5, static_cast<float>(thread * test::kWidth))));
+      }
+    });
+  }
+}
+
+TEST(Api, CustomOperator) {
+  const std::string model = test::row_sums("Swish", "org.example");
+  EXPECT_THROW(build_on_cpu(model), ModelError);
+  register_op("org.example", "Swish", [](GraphBuilder& g, auto& inputs, auto&) {
+    return std::vector{g.op("Mul", {inputs[0], g.op("Sigmoid", {inputs[0]})})};
+  });
+  const Engine engine = build_on_cpu(model);
+  register_op("org.example", "Swish", nullptr);
+  EXPECT_TRUE(test::is_close(engine.run({{"x", rows_of(1, 1)}}).at("y"),
+                             rows_of(1, 1 / (1 + std::exp(-1.0F)))));
+}
+
+TEST(Options, TakeTheCommandLinesText) {
+  BuildOptions options;
+  options.set("shape", "a=b=2x3");
+  options.set("workspace-size", "1.5 KiB");
+  options.set("scale", "1/4");
+  options.set("profile", "x=1:2:3:4:5:6");
+  EXPECT_EQ(options.shape.at("a=b"), Shape({2, 3}));
+  EXPECT_EQ(options.workspace_size, 1536U);
+  EXPECT_EQ(options.vision.scale, 0.25F);
+  EXPECT_EQ(options.profile.at("x").at(1).best, Shape({5}));
+  for (const auto& [name, text] : {std::pair{"tolerance", "nan"},
+                                   {"scale", "1/0"},
+                                   {"threads", "2.5"},
+                                   {"shape", "2x3"},
+                                   {"workspace_size", "4X"}}) {
+    EXPECT_THROW(options.set(name, text), OptionError) << name;
+  }
+}
+
+}  // namespace
+}  // namespace ingot
