@@ -199,7 +199,7 @@ class Queue::Shared {
  private:
   /// Picks the oldest request and those that can join it. Says whether no more could.
   bool choose(std::vector<size_t>& chosen) const {
-    chosen = {0};
+    chosen.assign(1, 0);
     int64_t rows = waiting_[0].rows;
     for (size_t i = 1; i < waiting_.size() && rows < most_rows_; ++i) {
       if (!can_join(waiting_[0], waiting_[i]) || rows + waiting_[i].rows > most_rows_) continue;
