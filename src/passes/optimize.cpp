@@ -44,6 +44,7 @@ constexpr Rule kReorder[] = {
     {"projection of concat", split_projection_of_concat},
     {"concat of whole producer", concat_whole_producer},
     {"long reduction", split_long_reduction},
+    {"wide pool", separate_wide_pool},
     {"space to depth", space_to_depth},
     {"spread gate", spread_gate},
     {"combined constants", combine_constants},

@@ -1,4 +1,4 @@
-// Splits long reductions of few rows in two stages, so that the first spreads over the device.
+// Rules that do a reduction in two stages, to spread it over the device or to share its work.
 
 #include <algorithm>
 #include <cmath>
@@ -93,6 +93,33 @@ Value split_long_reduction(const Value& node, const Rewriter& context) {
   Value partial = whole->op == ReduceOp::Sum ? squares_by_chunk(x, *stages) : nullptr;
   if (!partial) partial = reduce(whole->op, reshape(x, stages->shape), {stages->axis});
   return reshape(reduce(whole->op, partial, stages->rest), node->shape);
+}
+
+Value separate_wide_pool(const Value& node, const Rewriter& context) {
+  constexpr double kLoadsInAPass = 6;
+  constexpr double kFlopsInALoad = 64;
+  const auto* pool = node->as<prim::Reduce>();
+  const int last = node->rank() - 1;
+  if (!pool || (pool->op != ReduceOp::Max && pool->op != ReduceOp::Min) ||
+      pool->axes != std::vector{last - 1, last}) {
+    return nullptr;
+  }
+  const Value& squares = node->inputs[0];
+  const auto* across = squares->as<prim::Window>();
+  if (!across || across->axis == last - 1 || !squares->inputs[0]->is<prim::Window>())
+    return nullptr;
+  const Value& lines = squares->inputs[0];
+
+  const auto size = [](const Value& x) { return static_cast<double>(x->size().hint()); };
+  const auto count = [](const Dim& extent) { return static_cast<double>(extent.hint()); };
+  const double separated = size(lines) * (1 + kLoadsInAPass / count(lines->shape.back())) +
+                           size(node) * count(squares->shape.back());
+  if ((size(squares) - separated) * kFlopsInALoad <= context.target().flops_per_launch)
+    return nullptr;
+  const Value first = reduce(pool->op, lines, {last - 1});
+  return reduce(
+      pool->op,
+      window(first, across->axis, squares->shape.back(), across->stride, across->dilation), {last});
 }
 
 }  // namespace ingot::passes

@@ -32,6 +32,7 @@ RuleFunction concat_whole_producer;
 
 // reductions.cpp
 RuleFunction split_long_reduction;
+RuleFunction separate_wide_pool;
 
 // convolutions.cpp
 RuleFunction fold_padding;

@@ -164,6 +164,17 @@ TEST_F(Algebra, ALongRowIsSplitWhereItWouldLeaveTheDeviceIdle) {
   EXPECT_EQ(kernels(), "rows rows");
 }
 
+TEST_F(Algebra, AWidePoolTakesOneAxisAtATime) {
+  const Value x = pad(input({1, 20, 20, 2}), {0, 4, 4, 0}, {0, 4, 4, 0}, scalar(-9));
+  const auto pool = [&](int size) {
+    return reduce(ReduceOp::Max, window(window(x, 1, size, 1), 2, size, 1), {4, 5});
+  };
+  compile({pool(9)});
+  EXPECT_EQ(kernels(), "rows rows");
+  compile({pool(3)});
+  EXPECT_EQ(kernels(), "rows");
+}
+
 TEST_F(Algebra, AVeryDeepGraphCompiles) {
   Value x = input({2, 4});
   for (int i = 0; i < 4000; ++i) x = transpose(unary(Tanh, x * 1.5) + x * 0.25, {1, 0});
