@@ -65,14 +65,23 @@ class AxisMap {
   }
   int64_t offset(int64_t position) const { return run(position).offset; }
 
-  /// Calls `use(i, offset, length)` for the runs that cover `count` positions from `start + 0` on.
+  /// Calls `use(i, offset, length)` for the runs that cover `count` positions from `start` on.
   template <class Use>
   void for_each_run(int64_t start, int64_t count, const Use& use) const {
+    Run next = run(start);
+    if (next.length >= count) return use(0, next.offset, count);
+    // Runs follow one another along the second axis, and only its end calls for divisions.
+    const Axis& second = outer_.front();
+    int64_t along = start / inner_extent_ % second.extent;
     for (int64_t i = 0; i < count;) {
-      const Run next = run(start + i);
-      const int64_t length = std::min(next.length, count - i);
-      use(i, next.offset, length);
-      i += length;
+      use(i, next.offset, std::min(next.length, count - i));
+      i += next.length;
+      if (++along == second.extent) {
+        along = 0;
+        next = run(start + i);
+      } else {
+        next = {next.offset + second.stride - (inner_extent_ - next.length) * step_, inner_extent_};
+      }
     }
   }
 

@@ -2,10 +2,10 @@
 
 namespace ingot::cpu {
 
-ConvShape::ConvShape(const Binding& binding, const plan::Conv& conv)
+ConvShape::ConvShape(const Binding& binding, const plan::Conv& conv, int64_t merged_groups)
     : input(binding, conv.x),
       batch(input.shape[0]),
-      groups(conv.attributes.groups),
+      groups(conv.attributes.groups / merged_groups),
       channels(input.shape.back() / groups),
       filters(binding(conv.w.shape[0]) / groups),
       transposed(conv.attributes.transposed) {

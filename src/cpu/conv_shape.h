@@ -24,7 +24,7 @@ struct ConvShape {
     bool holds(int64_t position) const { return position >= 0 && position < input; }
   };
 
-  ConvShape(const Binding& binding, const plan::Conv& conv);
+  ConvShape(const Binding& binding, const plan::Conv& conv, int64_t merged_groups = 1);
 
   int64_t taps() const { return z.kernel * y.kernel * x.kernel; }
   int64_t pixels() const { return batch * z.output * y.output * x.output; }

@@ -13,8 +13,14 @@ using plan::Expr;
 // Rough cycles an element, which only have to rank the choices.
 constexpr double kVectorCost = 0.15;
 constexpr double kScalarCost = 1.2;
-constexpr double kStridedCost = 2;
+constexpr double kFarCost = 4;  // Each element lies in a cache line of its own.
 constexpr double kRowCost = 3;
+
+std::vector<int> axes_between(int begin, int end) {
+  std::vector<int> axes(end - begin);
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
 
 /// Chooses which axes are a tile's columns, rows and outer ones, and the tile's size.
 class TilingSearch {
@@ -23,11 +29,15 @@ class TilingSearch {
       : binding_(binding), group_(binding.group), extents_(binding(group_.extents)) {
     const auto* rows = group_.as<plan::Rows>();
     kept_ = rank() - (rows ? rows->reduced_axes : 0);
-    for (int axis = 0; axis < rank(); ++axis) {
-      if (axis >= kept_ && axis != rank() - 1) continue;
-      if (const double cost = cost_with_columns(axis); cost <= cost_) {
-        cost_ = cost;
-        column_axis_ = axis;
+    for (const Expr& expr : group_.exprs) load_strides_.push_back(binding(expr.access.strides));
+    for (const plan::Store& store : group_.stores) {
+      store_strides_.push_back(binding(store.access.strides));
+    }
+    if (kept_ < rank()) consider(kept_, rank());
+    constexpr int kMostColumnAxes = 3;
+    for (int end = kept_; end > 0; --end) {
+      for (int begin = end - 1; begin >= std::max(0, end - kMostColumnAxes); --begin) {
+        consider(begin, end);
       }
     }
   }
@@ -35,28 +45,26 @@ class TilingSearch {
   double cycles() const { return cost_ * static_cast<double>(count(0, rank())); }
 
   Tiling tiling() const {
-    Tiling tiling{extents_};
-    std::vector<int> kept;
-    std::vector<int> reduced;
-    for (int axis = 0; axis < rank(); ++axis) {
-      if (axis >= kept_ || axis != column_axis_) (axis < kept_ ? kept : reduced).push_back(axis);
-    }
-    if (column_axis_ >= kept_) {
+    Tiling tiling{.extents = extents_, .columns = columns_};
+    std::vector<int> kept = axes_between(0, kept_);
+    const std::vector<int> reduced = axes_between(kept_, rank());
+    std::erase_if(kept, [&](int axis) { return std::ranges::count(columns_, axis) > 0; });
+    if (columns_.front() == kept_) {
       tiling.reduced = kColumns;
-      tiling.columns = reduced;
       tiling.rows = kept;
       // Rows that fit a tile are read once, however many passes they take.
       fit(tiling, 1, count(kept_, rank()) <= Program::kMaxColumns / 2);
       return tiling;
     }
-    tiling.columns = {column_axis_};
     const bool transposes = put_unit_stride_last(kept);
     // A small window is walked with whole tiles of results. A long reduction fills the tile itself.
-    constexpr int64_t kLargestWindow = 48;
-    tiling.reduced = count(kept_, rank()) > kLargestWindow ? kRows : kOuter;
+    constexpr int64_t kLargestWindow = 200;
+    const bool is_window = rank() - kept_ > 1 && count(kept_, rank()) <= kLargestWindow;
+    tiling.reduced = is_window || count(kept_, rank()) <= 32 ? kOuter : kRows;
     tiling.rows = tiling.reduced == kRows ? reduced : kept;
     tiling.outer = tiling.reduced == kRows ? kept : reduced;
-    const int64_t wanted_rows = transposes ? 32 : (tiling.reduced == kRows ? 16 : 4);
+    const int64_t wanted_rows =
+        transposes ? 32 : (tiling.reduced == kRows || columns_.size() > 1 ? 16 : 4);
     fit(tiling, std::min(wanted_rows, tiling.count(kRows)), false);
     return tiling;
   }
@@ -82,58 +90,82 @@ class TilingSearch {
     tiling.tile_rows = even_piece(tiling.count(kRows), most_rows);
   }
 
-  bool varies(plan::ExprId id, int axis) const {
-    return id != plan::kNoExpr && (group_.exprs[id].varies >> axis & 1);
+  bool varies(plan::ExprId id, uint32_t axes) const {
+    return id != plan::kNoExpr && (group_.exprs[id].varies & axes);
   }
 
-  double cost_with_columns(int axis) const {
-    const auto length = static_cast<double>(extents_[axis]);
-    const auto access_cost = [&](const plan::Access& access, plan::ExprId shift) {
-      const bool is_dense = binding_(access.strides[axis]) == 1 && !varies(shift, axis);
-      return (is_dense ? kVectorCost : kStridedCost) + kRowCost / length;
-    };
+  /// Of one element of an access, along these columns.
+  double access_cost(const std::vector<int>& columns, const std::vector<int64_t>& strides,
+                     bool is_shifted, bool is_plain) const {
+    const AxisMap map(columns, extents_, strides);
+    const double by_run =
+        kRowCost * (map.is_linear() ? 1 : 4) / static_cast<double>(map.run(0).length);
+    const int64_t step = std::abs(map.step());
+    if (step > 8) {
+      const bool transposes = is_plain && map.is_linear() && std::ranges::count(strides, 1) > 0;
+      return (transposes ? kScalarCost : kFarCost) + by_run;
+    }
+    const double gathered =
+        kScalarCost + kRowCost / static_cast<double>(count(columns[0], columns.back() + 1));
+    if (is_shifted) return gathered;
+    return std::min(gathered, (map.step() == 1 ? kVectorCost : kScalarCost / 2) + by_run);
+  }
+
+  void consider(int begin, int end) {
+    const std::vector<int> columns = axes_between(begin, end);
+    const uint32_t along = ((uint64_t{1} << (end - begin)) - 1) << begin;
+    const auto length = static_cast<double>(count(begin, end));
+    const double rows = std::min(8.0, static_cast<double>(count(0, rank())) / length);
     double cost = 0;
-    for (const Expr& expr : group_.exprs) {
-      const uint32_t others = expr.varies & ~(1U << axis);
+    for (size_t id = 0; id < group_.exprs.size(); ++id) {
+      const Expr& expr = group_.exprs[id];
       if (expr.kind == Expr::Kind::Reduce) {
-        const double tail = axis >= kept_ ? 8.0 / static_cast<double>(count(kept_, rank())) : 0;
-        cost += kVectorCost + tail + kRowCost / length;
-      } else if (others == 0) {
-        continue;
-      } else if (others == expr.varies) {
+        cost += kVectorCost + (begin == kept_ ? 4 * kRowCost : kRowCost) / length;
+      } else if (!(expr.varies & along)) {
         cost += (expr.kind == Expr::Kind::Map ? kVectorCost : kScalarCost) / length;
-      } else if (expr.kind == Expr::Kind::Load) {
-        cost += access_cost(expr.access, expr.shift());
       } else {
-        cost += kVectorCost * (expr.dtype == DType::F32 ? 1 : 3) + kRowCost / 2 / length;
+        double each = (expr.dtype == DType::F32 ? 1 : 2) * kVectorCost + kRowCost / 2 / length;
+        if (expr.kind == Expr::Kind::Position) each = kScalarCost;
+        if (expr.kind == Expr::Kind::Load) {
+          each = access_cost(columns, load_strides_[id], varies(expr.shift(), along),
+                             expr.shift() == plan::kNoExpr && expr.condition() == plan::kNoExpr);
+        }
+        cost += expr.varies & ~along ? each : each / rows;
       }
     }
-    for (const plan::Store& store : group_.stores) {
-      if (!store.once_a_row) cost += 1.5 * access_cost(store.access, store.shift);
+    for (size_t i = 0; i < group_.stores.size(); ++i) {
+      const plan::Store& store = group_.stores[i];
+      if (store.once_a_row) continue;
+      cost += 1.5 * access_cost(columns, store_strides_[i], varies(store.shift, along),
+                                store.shift == plan::kNoExpr);
     }
-    return cost;
+    // More axes have to be clearly better, since they leave fewer rows.
+    if (cost < 0.9 * cost_) {
+      cost_ = cost;
+      columns_ = columns;
+    }
   }
 
   /// Where an access is strided along the columns, makes its dense axis the innermost of the rows.
   bool put_unit_stride_last(std::vector<int>& axes) const {
-    const auto try_access = [&](const plan::Access& access) {
-      const std::vector<int64_t> strides = binding_(access.strides);
-      if (std::abs(strides[column_axis_]) <= 1) return false;
+    const auto try_access = [&](const std::vector<int64_t>& strides) {
+      if (strides.empty() || std::abs(strides[columns_.back()]) <= 1) return false;
       const auto dense = std::ranges::find_if(axes, [&](int axis) { return strides[axis] == 1; });
-      if (dense != axes.end()) std::rotate(dense, dense + 1, axes.end());
-      return dense != axes.end();
+      if (dense == axes.end()) return false;
+      std::rotate(dense, dense + 1, axes.end());
+      return true;
     };
-    return std::ranges::any_of(group_.stores, try_access, &plan::Store::access) ||
-           std::ranges::any_of(group_.exprs, [&](const Expr& expr) {
-             return expr.kind == Expr::Kind::Load && try_access(expr.access);
-           });
+    return std::ranges::any_of(store_strides_, try_access) ||
+           std::ranges::any_of(load_strides_, try_access);
   }
 
   const Binding& binding_;
   const plan::Group& group_;
   std::vector<int64_t> extents_;
   int kept_ = 0;
-  int column_axis_ = 0;
+  std::vector<std::vector<int64_t>> load_strides_;  // By expression.
+  std::vector<std::vector<int64_t>> store_strides_;
+  std::vector<int> columns_;
   double cost_ = std::numeric_limits<double>::infinity();
 };
 

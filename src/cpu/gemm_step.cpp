@@ -91,7 +91,7 @@ class GemmStep final : public Step {
     if (const auto* matmul = binding.group.as<plan::MatMul>()) {
       describe(binding, *matmul);
     } else {
-      describe(binding, *binding.group.as<plan::Conv>());
+      describe(binding, *binding.group.as<plan::Conv>(), weights ? weights->merged_groups : 1);
     }
     blocks_ = choose_blocks(binding, problem_, patches_.has_value(), b_.has_value());
     epilogue_.emplace(binding, blocks_.columns, scratch_);
@@ -140,8 +140,8 @@ class GemmStep final : public Step {
     b_ = {b, b.strides[0], b.strides[1], b.strides[2]};
   }
 
-  void describe(const Binding& binding, const plan::Conv& conv) {
-    const ConvShape& shape = patches_.emplace(ConvShape(binding, conv)).shape();
+  void describe(const Binding& binding, const plan::Conv& conv, int64_t merged_groups) {
+    const ConvShape& shape = patches_.emplace(ConvShape(binding, conv, merged_groups)).shape();
     problem_ = {shape.groups, shape.pixels(), shape.filters, shape.taps() * shape.channels};
     stacks_columns_ = true;
     if (!weights_) b_ = {Strided(binding, conv.w), problem_.n * problem_.k, problem_.k, 1};

@@ -82,7 +82,47 @@ auto sort_key(T value) {
     return static_cast<Key>(value) ^ (std::is_signed_v<T> ? kSign : 0);
   } else {
     const auto bits = std::bit_cast<Key>(value + T{0});
-    return std::isnan(value) ? ~Key{0} : bits ^ (bits & kSign ? ~Key{0} : kSign);
+    return std::isnan(value) ? ~Key{0} : bits ^ (-(bits / kSign) | kSign);
+  }
+}
+
+/// How many of each row's leading elements the schedule reads from a buffer, as far as is plain.
+int64_t leading_elements_read(const Binding& binding, int buffer, int64_t length) {
+  if (binding.schedule.buffers[buffer].kind != plan::Buffer::Kind::Arena) return length;
+  int64_t count = 1;
+  for (const plan::Group& group : binding.schedule.groups) {
+    const auto* opaque = group.as<plan::Opaque>();
+    if (opaque && std::ranges::count(opaque->operands, buffer) > 0) return length;
+    for (const plan::Expr& expr : group.exprs) {
+      if (expr.kind != plan::Expr::Kind::Load || expr.access.buffer != buffer) continue;
+      int64_t last = binding(expr.access.offset);
+      if (expr.shift() != plan::kNoExpr || last < 0) return length;
+      last %= length;
+      for (size_t axis = 0; axis < group.extents.size(); ++axis) {
+        const int64_t stride = binding(expr.access.strides[axis]);
+        if (stride < 0) return length;
+        last += stride % length * (binding(group.extents[axis]) - 1);
+      }
+      count = std::max(count, last + 1);
+    }
+  }
+  return std::min(count, length);
+}
+
+/// Puts the `wanted` smallest of `length` keys in order at the front of `keys`.
+template <class Key, class KeyAt>
+void sort_smallest(Key* keys, size_t length, size_t wanted, const KeyAt& key_at) {
+  // Once the buffer has been full, only keys below the largest wanted one enter it.
+  const size_t capacity = std::min(length, 2 * wanted + 48);
+  for (size_t i = 0; i < capacity; ++i) keys[i] = key_at(i);
+  hwy::VQSort(keys, capacity, hwy::SortAscending());
+  for (size_t i = capacity; i < length;) {
+    const Key limit = keys[wanted - 1];
+    size_t count = wanted;
+    for (; i < length && count < capacity; ++i) {
+      if (const Key key = key_at(i); key < limit) keys[count++] = key;
+    }
+    hwy::VQSort(keys, count, hwy::SortAscending());
   }
 }
 
@@ -90,24 +130,24 @@ auto sort_key(T value) {
 class SortStep final : public RowStep {
  public:
   SortStep(const Binding& binding, const plan::Opaque& opaque)
-      : RowStep(binding, opaque, 25),
+      : RowStep(binding, opaque, 10),
+        wanted_(leading_elements_read(binding, opaque.result, length_)),
         is_wide_(size_of(dtype_) == 8 || length_ > std::numeric_limits<uint32_t>::max()),
         wide_keys_(scratch_.take<hwy::uint128_t>(is_wide_ ? length_ : 0)) {}
 
   void run(Frame& frame) const override {
     const uint64_t flip = opaque_.node->as<prim::ArgSort>()->descending ? ~uint64_t{0} : 0;
-    const auto length = static_cast<uint64_t>(length_);
     visit_arithmetic(dtype_, [&]<class T>(T) {
       for_each_row<T, uint64_t>(frame, [&](const T* in, uint64_t* out, int slot) {
         if (is_wide_) {
           auto* keys = piece_at<hwy::uint128_t>(frame.scratch_of(slot), wide_keys_);
-          for (uint64_t i = 0; i < length; ++i) keys[i] = {i, sort_key(in[i]) ^ flip};
-          hwy::VQSort(keys, length, hwy::SortAscending());
-          for (uint64_t i = 0; i < length; ++i) out[i] = keys[i].lo;
+          sort_smallest(keys, length_, wanted_,
+                        [=](uint64_t i) { return hwy::uint128_t{i, sort_key(in[i]) ^ flip}; });
+          for (int64_t i = 0; i < wanted_; ++i) out[i] = keys[i].lo;
         } else {
-          for (uint64_t i = 0; i < length; ++i) out[i] = (sort_key(in[i]) ^ flip) << 32 | i;
-          hwy::VQSort(out, length, hwy::SortAscending());
-          for (uint64_t i = 0; i < length; ++i) out[i] = static_cast<uint32_t>(out[i]);
+          sort_smallest(out, length_, wanted_,
+                        [=](uint64_t i) { return (sort_key(in[i]) ^ flip) << 32 | i; });
+          for (int64_t i = 0; i < wanted_; ++i) out[i] = static_cast<uint32_t>(out[i]);
         }
       });
     });
@@ -116,6 +156,7 @@ class SortStep final : public RowStep {
   std::string name() const override { return "sort"; }
 
  private:
+  int64_t wanted_;
   bool is_wide_;
   size_t wide_keys_;
 };

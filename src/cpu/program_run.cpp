@@ -1,5 +1,6 @@
 // Runs a program on one tile.
 
+#include <bit>
 #include <cstring>
 
 #include "cpu/program.h"
@@ -35,29 +36,34 @@ struct Columns {
 template <class T>
 void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64_t rows,
                   int64_t count, T fill) {
+  const bool is_linear = from.view.data && to.view.data;
+  const int64_t from_stride = from.view.row_bytes / int64_t{sizeof(T)};
+  const int64_t to_stride = to.view.row_bytes / int64_t{sizeof(T)};
   if constexpr (sizeof(T) == sizeof(float)) {
-    if (from.view.data && to.view.data && count > 1) {
-      const float* source = from.view.row<float>(0) + from.first;
+    if (to.view.data && count > 1) {
       float* target = to.view.row<float>(0) + to.first;
-      const int64_t from_stride = from.view.row_bytes / 4;
-      const int64_t to_stride = to.view.row_bytes / 4;
-      if (from.step == 1 && to.step == 1) {
-        return simd.copy(source, from_stride, target, to_stride, rows, count);
+      if (to.step == 1 && (from.step == 1 || from.step == 2)) {
+        return simd.pick(from.view, from.first, from.step, target, to_stride, rows, count,
+                         std::bit_cast<float>(fill));
       }
-      if (from_stride == 1 && to.step == 1) {
-        return simd.transpose(source, from.step, target, to_stride, count, rows);
+      if (is_linear && from_stride == 1 && to.step == 1) {
+        return simd.transpose(from.view.row<float>(0) + from.first, from.step, target, to_stride,
+                              count, rows);
       }
-      if (to_stride == 1 && from.step == 1) {
-        return simd.transpose(source, from_stride, target, to.step, rows, count);
+      if (is_linear && to_stride == 1 && from.step == 1) {
+        return simd.transpose(from.view.row<float>(0) + from.first, from_stride, target, to.step,
+                              rows, count);
       }
     }
   }
-  if (count == 1 && from.view.data && to.view.data) {
-    const T* source = from.view.row<const T>(0) + from.first;
-    T* target = to.view.row<T>(0) + to.first;
-    const int64_t from_stride = from.view.row_bytes / int64_t{sizeof(T)};
-    const int64_t to_stride = to.view.row_bytes / int64_t{sizeof(T)};
-    for (int64_t r = 0; r < rows; ++r) target[r * to_stride] = source[r * from_stride];
+  // The inner loop goes down the rows where they lie closer together than the columns.
+  if (is_linear && (count == 1 || std::abs(from.step) + std::abs(to.step) >
+                                      std::abs(from_stride) + std::abs(to_stride))) {
+    for (int64_t c = 0; c < count; ++c) {
+      const T* source = from.view.row<const T>(0) + from.first + c * from.step;
+      T* target = to.view.row<T>(0) + to.first + c * to.step;
+      for (int64_t r = 0; r < rows; ++r) target[r * to_stride] = source[r * from_stride];
+    }
     return;
   }
   for (int64_t r = 0; r < rows; ++r) {
@@ -283,7 +289,9 @@ class TileRun {
         copy_columns<T>(program_.simd_, in_memory, in_tile, rows_, count, fill_of<T>(access));
       }
     };
-    if (access.has_plain_columns()) {
+    constexpr int64_t kShortestRun = 12;
+    const bool has_long_runs = columns.is_linear() || columns.run(0).length >= kShortestRun;
+    if (access.has_plain_columns() && has_long_runs) {
       return columns.for_each_run(first, columns_, [&](int64_t c, int64_t offset, int64_t count) {
         copy_run(c, offset, columns.step(), count);
       });
@@ -300,7 +308,8 @@ class TileRun {
         if (!condition[c]) offsets_[c] = kMasked;
       }
     }
-    if (access.has(kColumnShift) || access.has(kElementShift) || access.has(kElementCondition)) {
+    if (!has_long_runs || access.has(kColumnShift) || access.has(kElementShift) ||
+        access.has(kElementCondition)) {
       return copy_elements<T>(access, memory, tile, origin);
     }
     // A load with only a condition on its columns, as from a pad or a concat, goes by runs.

@@ -79,7 +79,8 @@ bool map_common(ScalarOp op, DType dtype, const Loop& loop) {
     if (op == ScalarOp::Or) return binary([](T a, T b) -> T { return a | b; });
     if (op == ScalarOp::Div || op == ScalarOp::FloorDiv || op == ScalarOp::Rem) {
       return binary([=](T a, T b) -> T {
-        if (a > 0 && b > 0) return op == ScalarOp::Rem ? a % b : a / b;
+        if (b > 0 && op == ScalarOp::Rem) return a % b;
+        if (b > 0 && (op == ScalarOp::Div || a > 0)) return a / b;
         return ir::apply(op, dtype, static_cast<int64_t>(a), static_cast<int64_t>(b));
       });
     }

@@ -50,6 +50,9 @@ Weights choose_method(const Binding& binding) {
   const int64_t lanes = simd::contractions().lanes;
   if (shape.channels == 1 && shape.filters == 1 && shape.groups >= lanes)
     return {Method::Depthwise};
+  for (int64_t count = 2; count * shape.filters <= lanes; ++count) {
+    if (shape.groups % count == 0) best.merged_groups = count;
+  }
   if (conv->x.shape.size() != 4 || shape.groups != 1 ||
       std::min(shape.channels, shape.filters) < lanes) {
     return best;
@@ -93,6 +96,20 @@ void pack_winograd(const float* from, const simd::WinogradScheme& scheme, const 
     scheme.filter(taps.get(), tap_floats, to + column * points.depth,
                   panel_floats(points.columns, points.depth), tap_floats);
   });
+}
+
+/// The weights [filters, taps, channels] with each filter's channels among zeros for the others of
+/// the groups that are merged.
+Tensor spread_over_groups(const Tensor& weights, const ConvShape& shape, int64_t merged) {
+  const int64_t runs = weights.size() / shape.channels;
+  Tensor spread(DType::F32, {runs, merged, shape.channels});
+  std::ranges::fill(spread.values<float>(), 0.0F);
+  for (int64_t run = 0; run < runs; ++run) {
+    const int64_t place = run / shape.taps() / shape.filters % merged;
+    std::copy_n(&weights.values<float>()[run * shape.channels], shape.channels,
+                &spread.values<float>()[(run * merged + place) * shape.channels]);
+  }
+  return spread;
 }
 
 const ir::Value& without_reshapes(const ir::Value& value) {
@@ -157,18 +174,22 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
   const std::vector<int64_t> shape = binding(operand.shape);
   const int64_t size = binding(ir::product(operand.shape));
   Stack stack{shape[0], shape[1], shape[2]};
-  if (conv) stack = {conv->attributes.groups, shape[0] / conv->attributes.groups, size / shape[0]};
+  const int64_t merged = weights.merged_groups;
+  if (conv) {
+    const int64_t groups = conv->attributes.groups / merged;
+    stack = {groups, shape[0] / groups, size / shape[0] * merged};
+  }
   if (scheme) stack = {scheme->weights * scheme->weights, shape[0], shape.back()};
 
-  const std::array<int64_t, 4> layout = {static_cast<int64_t>(method), scheme ? scheme->points : 0,
-                                         stack.count, stack.columns};
+  const std::array<int64_t, 5> layout = {static_cast<int64_t>(method), scheme ? scheme->points : 0,
+                                         stack.count, stack.columns, merged};
   const uint64_t key = hash_bytes(layout.data(), sizeof layout, operand.constant->fingerprint);
   weights.data = std::static_pointer_cast<const float>(find(key));
   if (weights.data) return weights;
 
-  const ir::Value transposed =
-      method == Method::Gemm ? transposed_matrix(operand.constant, stack) : nullptr;
-  const Tensor values = evaluate(transposed ? transposed : operand.constant);
+  const ir::Value transposed = conv ? nullptr : transposed_matrix(operand.constant, stack);
+  Tensor values = evaluate(transposed ? transposed : operand.constant);
+  if (merged > 1) values = spread_over_groups(values, ConvShape(binding, *conv), merged);
   const auto* from = static_cast<const float*>(values.data());
   const int64_t floats =
       method == Method::Depthwise ? size : stack.count * panel_floats(stack.columns, stack.depth);

@@ -19,6 +19,8 @@ struct Weights {
   };
   Method method;
   const simd::WinogradScheme* scheme = nullptr;
+  /// So many groups of a Conv, each too narrow for a vector, act as one with zeros between them.
+  int64_t merged_groups = 1;
   std::shared_ptr<const float> data;
 };
 

@@ -77,6 +77,8 @@ TEST(CpuAnchors, ConvolvesAsAProduct) {
   expect_conv("gemm", {1, 7, 7, 19}, {5, 1, 1, 19}, 2, 1, 1);
   expect_conv("gemm", {1, 8, 9, 50}, {6, 3, 3, 50}, 2, 2, 2);
   expect_conv("gemm", {1, 6, 6, 12}, {9, 3, 2, 4}, 1, 1, 1, 3);
+  expect_conv("gemm", {1, 6, 6, 24}, {16, 3, 3, 3}, 1, 1, 1, 8);
+  expect_conv("gemm", {1, 6, 6, 3}, {3, 5, 5, 1}, 1, 1, 2, 3);
   expect_conv("gemm", {2, 40, 5}, {7, 4, 5}, 3, 1, 5);
   expect_conv("gemm", {1, 4, 5, 6, 2}, {3, 3, 2, 3, 2}, 1, 1, 1);
   expect_conv("gemm", {1, 4, 5, 6}, {4, 3, 4, 3}, 2, 1, 1, 2, true);

@@ -96,6 +96,21 @@ TEST(CpuExpressions, SortsScansAndScattersEveryType) {
   }
 }
 
+TEST(CpuExpressions, SortsOnlyWhatIsRead) {
+  for (const DType dtype : {DType::F32, DType::I64}) {
+    const Value x = input(0, dtype, {3, 2000});
+    EXPECT_TRUE(matches_reference(
+        {{x}, {slice(arg_sort(x, true), 1, 2, 5), slice(arg_sort(x, false), 1, 300, 100, -3)}}));
+  }
+}
+
+TEST(CpuExpressions, JoinsShortAxesIntoColumns) {
+  const Value x = input(0, DType::F32, {70, 9, 5, 3});
+  const Value scale = input(1, DType::F32, {9, 1, 3});
+  const Value doubled = broadcast(reshape(x, {70, 1, 135, 1}), {70, 2, 135, 2});
+  EXPECT_TRUE(matches_reference({{x, scale}, {x * scale, doubled, transpose(x, {0, 3, 1, 2})}}));
+}
+
 TEST(CpuExpressions, ClampsKeepNanAndTheOrderOfCrossedBounds) {
   const Value x = input(0, DType::F32, {kAwkward.size()});
   const auto bound = [](ScalarOp op, const Value& y, double at) {

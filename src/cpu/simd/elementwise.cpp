@@ -198,6 +198,33 @@ void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride, 
   }
 }
 
+void pick(const View& view, int64_t first, int64_t step, float* to, int64_t to_stride, int64_t rows,
+          int64_t columns, float fill) {
+  const View from = view;
+  for (int64_t r = 0; r < rows; ++r, to += to_stride) {
+    const auto* row = from.row<const float>(r);
+    int64_t c = 0;
+    if (!row) {
+      std::fill_n(to, columns, fill);
+      continue;
+    }
+    row += first;
+    if (step == 1 && columns >= kLanes) {
+      for (; c < columns - kLanes; c += kLanes) store(load(row + c), to + c);
+      store(load(row + columns - kLanes), to + columns - kLanes);
+      continue;
+    }
+#if HWY_TARGET != HWY_SCALAR
+    // The last column stays out, since the element after it may not exist.
+    for (; columns > kLanes && c < columns - 1; c = std::min(c + kLanes, columns - 1)) {
+      const int64_t at = std::min(c, columns - 1 - kLanes);
+      store(hn::ConcatEven(kFloats, load(row + 2 * at + kLanes), load(row + 2 * at)), to + at);
+    }
+#endif
+    for (; c < columns; ++c) std::memcpy(to + c, row + c * step, sizeof(float));
+  }
+}
+
 HWY_INLINE Vector softmax_weight(Vector score, Vector maximum) {
   return exp2_bounded(at_least((score - maximum) * splat(kLog2E), splat(-127)));
 }
@@ -236,7 +263,7 @@ void softmax(float* scores, int64_t stride, int64_t rows, int64_t columns, float
 
 const Elementwise* elementwise_table() {
   static constexpr Elementwise kTable{
-      find_fold, Folder<ReduceOp::Sum, true>::find, find_best, transpose, copy, softmax};
+      find_fold, Folder<ReduceOp::Sum, true>::find, find_best, transpose, copy, pick, softmax};
   return &kTable;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cpu/simd/simd.h"
+#include "ir/element_types.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/maps.cpp"
@@ -87,6 +88,19 @@ HWY_INLINE Ints to_byte(Vector a) {
   return hn::Or(low, hn::BitCast(kInts, hn::VecFromMask(kFloats, a >= splat(0x1p63F))));
 }
 
+HWY_INLINE Ints to_int(Vector a) {
+  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(a) < splat(0x1p31F)))) {
+    return hn::ConvertInRangeTo(kInts, a);
+  }
+  float reals[kLanes];
+  int32_t integers[kLanes];
+  store(a, reals);
+  for (int i = 0; i < kLanes; ++i)
+    integers[i] = static_cast<int32_t>(ir::convert<int64_t>(reals[i]));
+  return hn::LoadU(kInts, integers);
+}
+HWY_INLINE Ints is_true(Vector a) { return Common<float>::truth(hn::Not(a == splat(0))); }
+
 HWY_INLINE auto overflows_half(Vector x) {
   return hn::And(hn::Abs(x) >= splat(65520), hn::Abs(x) < splat(kInfinity));
 }
@@ -111,6 +125,8 @@ MapFunction find_cast(DType from, DType to) {
     if (from == DType::I8) return kUnary<to_float, Bytes<int8_t>, F32>;
     if (from == DType::I32) return kUnary<to_float, Plain<int32_t>, F32>;
   } else if (from == DType::F32) {
+    if (to == DType::Bool) return kUnary<is_true, F32, Bool>;
+    if (to == DType::I32) return kUnary<to_int, F32, Plain<int32_t>>;
     if (to == DType::F16) return narrow_to_half;
     if (to == DType::BF16) return kUnary<same, F32, BF16>;
     if (to == DType::U8 || to == DType::I8) return kUnary<to_byte, F32, Bytes<uint8_t>>;

@@ -61,6 +61,10 @@ struct Elementwise {
                     int64_t rows, int64_t columns);
   void (*copy)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                int64_t columns);
+  /// Takes every `step`th element of four bytes from column `first` on, where `step` is 1 or 2.
+  /// Rows that are null give `fill`.
+  void (*pick)(const View& from, int64_t first, int64_t step, float* to, int64_t to_stride,
+               int64_t rows, int64_t columns, float fill);
   /// One block of an online softmax: turns scores into weights relative to each row's running
   /// maximum, adds them to the row's sum, and gives the factor for what earlier blocks produced.
   void (*softmax)(float* scores, int64_t stride, int64_t rows, int64_t columns, float* maxima,
