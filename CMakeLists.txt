@@ -33,8 +33,6 @@ include(cmake/Components.cmake)
 
 # Each component is a static library of every .cpp file under its folders.
 ingot_component(ir FOLDERS ir support LINK fmt::fmt spdlog::spdlog PkgConfig::xxhash Threads::Threads)
-# The static libgcc converts half floats, which the shared one of older systems cannot.
-target_link_libraries(ingot_ir PUBLIC gcc)
 ingot_component(plan LINK ingot_ir)
 ingot_component(onnx LINK ingot_ir protobuf_lite_static)
 ingot_component(passes LINK ingot_plan)
@@ -46,8 +44,9 @@ ingot_component(runtime FOLDERS runtime quantize
 ingot_component(vision
   LINK ingot_onnx ingot_runtime PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
        PkgConfig::libwebpdemux)
-# Its loops over pixels need the vectoriser.
-set_source_files_properties(src/vision/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# Loops over pixels need the vectoriser.
+set_source_files_properties(src/vision/resample.cpp src/vision/maps.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 
 set_property(TARGET ingot_runtime APPEND PROPERTY COMPILE_DEFINITIONS
   INGOT_VERSION="${PROJECT_VERSION}")

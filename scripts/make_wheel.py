@@ -11,8 +11,8 @@ import ingot
 import relocate
 
 PYTHON_TAG = f"cp{sys.version_info.major}{sys.version_info.minor}"
-# The version of glibc is that of the sysroot in environment.yml.
-TAG = f"{PYTHON_TAG}-{PYTHON_TAG}-manylinux_2_28_{platform.machine()}"
+# glibc 2.28 would do, but Highway needs the libgcc of GCC 12, which this policy promises.
+TAG = f"{PYTHON_TAG}-{PYTHON_TAG}-manylinux_2_35_{platform.machine()}"
 METADATA = {
     "METADATA": f"""\
 Metadata-Version: 2.4

@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLCHAIN = Path(sys.prefix).resolve()
-# A process must have one unwinder, and every system's is new enough.
+# A process must have one unwinder.
 LEFT_TO_THE_SYSTEM = {"libgcc_s.so.1"}
 
 

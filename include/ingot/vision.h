@@ -56,11 +56,11 @@ class VisionModel {
   using OnResult = std::function<void(size_t index, const Image&, const Prediction&)>;
   using OnError = std::function<void(size_t index, const std::string& message)>;
 
-  /// Decodes the files on `threads` threads (0: one a core) while the device works, in batches if
+  /// Decodes the files on the engine's number of threads while the device works, in batches if
   /// the engine takes them. Each file leads to one callback, from any thread and in any order. An
   /// InputError goes to `on_error` and spares the other files; any other error ends the call.
   void predict_files(std::span<const std::filesystem::path> files, const OnResult& on_result,
-                     const OnError& on_error, int threads = 0) const;
+                     const OnError& on_error) const;
 
  private:
   std::shared_ptr<vision::ModelState> state_;

@@ -172,7 +172,7 @@ class PictureCommand {
       log::at(LogLevel::Error, "{}", message);
       if (shows_progress) bar.tick();
     };
-    model.predict_files(pictures_, on_result, on_error, model_.options().threads);
+    model.predict_files(pictures_, on_result, on_error);
     std::erase(entries, nullptr);
     return entries;
   }

@@ -7,19 +7,21 @@
 #include <cmath>
 #include <cstring>
 
+#include "vision/bands.h"
+
 namespace ingot::vision {
 namespace {
 
 constexpr uint8_t kLetterboxGrey = 114;
 
 /// The picture as the model sees it, at the input's size.
-Image fit(const Image& image, const Placement& placement, Filter filter) {
+Image fit(const Image& image, const Placement& placement, Filter filter, int threads) {
   const auto visible = [](const AxisPlacement& axis) {
     return Extract{axis.scaled, std::max<int64_t>(-axis.offset, 0),
                    static_cast<int>(std::min(axis.scaled, axis.input))};
   };
   const auto& [x, y] = placement;
-  Image scaled = resample(image, visible(x), visible(y), filter);
+  Image scaled = resample(image, visible(x), visible(y), filter, threads);
   if (scaled.width() == x.input && scaled.height() == y.input) return scaled;
   Image padded(x.input, y.input);
   std::ranges::fill(padded.pixels().values<uint8_t>(), kLetterboxGrey);
@@ -37,23 +39,30 @@ uint8_t luma(const uint8_t* rgb) {
 
 template <class T>
 void write_samples(const Image& image, const Settings& settings, int channels, bool channels_last,
-                   T* target) {
-  const int64_t count = int64_t{image.width()} * image.height();
-  const int64_t step = channels_last ? channels : 1;
-  const uint8_t* pixels = image.row(0);
-  for (int channel = 0; channel < channels; ++channel) {
-    const int source = settings.bgr && channels == 3 ? 2 - channel : channel;
-    std::array<T, 256> table;
+                   T* target, int threads) {
+  std::array<std::array<T, 256>, 3> tables;
+  for (int colour = 0; colour < 3; ++colour) {
     for (int level = 0; level < 256; ++level) {
       const double value =
-          (level * double{settings.scale} - settings.mean[source]) / settings.std[source];
-      table[level] = static_cast<T>(std::is_integral_v<T> ? level : value);
-    }
-    T* plane = target + channel * (channels_last ? 1 : count);
-    for (int64_t i = 0; i < count; ++i) {
-      plane[i * step] = table[channels == 1 ? luma(pixels + 3 * i) : pixels[3 * i + source]];
+          (level * double{settings.scale} - settings.mean[colour]) / settings.std[colour];
+      tables[colour][level] = static_cast<T>(std::is_integral_v<T> ? level : value);
     }
   }
+  const int64_t width = image.width(), step = channels_last ? channels : 1;
+  for_each_band(image.height(), threads, [&](int first, int end) {
+    const uint8_t* pixels = image.row(0);
+    for (int channel = 0; channel < channels; ++channel) {
+      const int colour = settings.bgr && channels == 3 ? 2 - channel : channel;
+      T* plane = target + channel * (channels_last ? 1 : width * image.height());
+      if (channels == 1) {
+        for (int64_t i = first * width; i < end * width; ++i)
+          plane[i] = tables[0][luma(pixels + 3 * i)];
+      } else {
+        for (int64_t i = first * width; i < end * width; ++i)
+          plane[i * step] = tables[colour][pixels[3 * i + colour]];
+      }
+    }
+  });
 }
 
 bool normalises(const Settings& settings) {
@@ -144,11 +153,11 @@ Shape PictureInput::shape(const Placement& placement, int64_t batch) const {
 }
 
 void PictureInput::write(const Image& image, const Placement& placement, const Tensor& batch,
-                         int64_t index) const {
-  const Image fitted = fit(image, placement, settings_.filter);
+                         int64_t index, int threads) const {
+  const Image fitted = fit(image, placement, settings_.filter, threads);
   const auto write_as = [&]<class T>(std::span<T> values) {
     write_samples(fitted, settings_, channels_, channels_last_,
-                  values.data() + index * (batch.size() / batch.shape()[0]));
+                  values.data() + index * (batch.size() / batch.shape()[0]), threads);
   };
   if (batch.dtype() == DType::F32) write_as(batch.values<float>());
   if (batch.dtype() == DType::F16) write_as(batch.values<_Float16>());

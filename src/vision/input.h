@@ -42,8 +42,8 @@ class PictureInput {
   Placement place(const Image& image) const;
   Shape shape(const Placement& placement, int64_t batch) const;
   /// Writes the picture as entry `index` of a tensor of that shape.
-  void write(const Image& image, const Placement& placement, const Tensor& batch,
-             int64_t index) const;
+  void write(const Image& image, const Placement& placement, const Tensor& batch, int64_t index,
+             int threads = 1) const;
 
  private:
   std::pair<int64_t, int64_t> width_and_height(const Image& image) const;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "vision/bands.h"
 #include "vision/outputs.h"
 
 namespace ingot {
@@ -64,39 +65,142 @@ std::vector<Sample> samples_along(const vision::AxisPlacement& axis, int64_t ext
   return samples;
 }
 
-float interpolate(const Map& map, const Sample& y, const Sample& x, int64_t channel = 0) {
-  const auto along = [&](int row) {
-    return x.blend(map.at(row, x.low)[channel * map.channel_step],
-                   map.at(row, x.high)[channel * map.channel_step]);
-  };
-  return y.blend(along(y.low), along(y.high));
-}
+/// Interpolates one plane, a row of the picture at a time.
+class Interpolator {
+ public:
+  explicit Interpolator(const Map& map) : map_(map), row_(map.width) {}
 
-/// Calls `value` with the place in `map` of each pixel of the picture that the model saw.
-template <class T, class Value>
-Tensor for_each_pixel(DType dtype, const Map& map, const vision::Placement& placement, T hidden,
-                      const Value& value) {
-  Tensor result(dtype, {placement.y.picture, placement.x.picture});
-  const std::vector<Sample> columns = samples_along(placement.x, map.width);
-  T* target = result.values<T>().data();
-  for (const Sample& y : samples_along(placement.y, map.height)) {
-    for (const Sample& x : columns) *target++ = y.seen && x.seen ? value(y, x) : hidden;
+  void start_row(const Sample& y) {
+    const float *above = map_.at(y.low, 0), *below = map_.at(y.high, 0);
+    for (int64_t x = 0; x < map_.width; ++x) row_[x] = y.blend(above[x], below[x]);
   }
+  float operator()(const Sample& x) const { return x.blend(row_[x.low], row_[x.high]); }
+
+ private:
+  const Map& map_;
+  std::vector<float> row_;
+};
+
+struct Foreground : Interpolator {
+  float threshold;
+
+  int32_t operator()(const Sample& x) const {
+    return Interpolator::operator()(x) > threshold ? 1 : 0;
+  }
+};
+
+struct NearestLabel {
+  const Map& map;
+  const float* row = nullptr;
+
+  void start_row(const Sample& y) { row = map.at(y.nearest(), 0); }
+  int32_t operator()(const Sample& x) const { return static_cast<int32_t>(row[x.nearest()]); }
+};
+
+/// The class whose interpolated logit is highest. Between four of the map's pixels, only a class
+/// that no other beats at all four can win, and those are few.
+class BestClass {
+ public:
+  BestClass(const Map& map, std::span<const int32_t> best)
+      : map_(map), best_(best), cells_(map.width) {}
+
+  void start_row(const Sample& y) { y_ = y; }
+
+  int32_t operator()(const Sample& x) {
+    Cell& cell = cells_[x.low];
+    if (cell.row != y_.low) find_contenders(cell, x);
+    int32_t winner = cell.contenders[0].index;
+    if (cell.contenders.size() == 1) return winner;
+    float highest = -std::numeric_limits<float>::infinity();
+    for (const auto& [index, at] : cell.contenders) {
+      if (const float logit = y_.blend(x.blend(at[0], at[1]), x.blend(at[2], at[3]));
+          logit > highest) {
+        highest = logit;
+        winner = index;
+      }
+    }
+    return winner;
+  }
+
+ private:
+  struct Contender {
+    int32_t index;
+    std::array<float, 4> corners;
+  };
+  struct Cell {
+    int row = -1;
+    std::vector<Contender> contenders;
+  };
+
+  void find_contenders(Cell& cell, const Sample& x) const {
+    const int64_t above = y_.low * map_.width, below = y_.high * map_.width;
+    const std::array places{above + x.low, above + x.high, below + x.low, below + x.high};
+    cell.row = y_.low;
+    cell.contenders.clear();
+    if (std::ranges::all_of(places, [&](int64_t at) { return best_[at] == best_[places[0]]; })) {
+      cell.contenders.push_back({best_[places[0]]});
+      return;
+    }
+    const auto logits = [&](int32_t index) {
+      const float* plane = map_.at(0, 0) + index * map_.channel_step;
+      std::array<float, 4> corners;
+      std::ranges::transform(places, corners.begin(),
+                             [&](int64_t at) { return plane[at * map_.pixel_step]; });
+      return corners;
+    };
+    std::array<std::array<float, 4>, 4> winners;
+    std::ranges::transform(places, winners.begin(), [&](int64_t at) { return logits(best_[at]); });
+    for (int32_t index = 0; index < map_.channels; ++index) {
+      const std::array<float, 4> corners = logits(index);
+      const auto beats = [&](const auto& winner) {
+        return std::ranges::equal(winner, corners, std::greater());
+      };
+      if (std::ranges::none_of(winners, beats)) cell.contenders.push_back({index, corners});
+    }
+  }
+
+  const Map& map_;
+  std::span<const int32_t> best_;
+  std::vector<Cell> cells_;
+  Sample y_;
+};
+
+/// The picture's map, with the value that a copy of `reader` gives each pixel that the model saw.
+template <class T, class Reader>
+Tensor for_each_pixel(DType dtype, const Map& map, const vision::Outputs& outputs, T hidden,
+                      const Reader& reader) {
+  const std::vector<Sample> rows = samples_along(outputs.placement.y, map.height);
+  const std::vector<Sample> columns = samples_along(outputs.placement.x, map.width);
+  Tensor result(dtype, {std::ssize(rows), std::ssize(columns)});
+  vision::for_each_band(outputs.placement.y.picture, outputs.threads, [&](int first, int end) {
+    Reader read = reader;
+    T* target = result.values<T>().data() + first * columns.size();
+    for (const Sample y : std::span(rows).subspan(first, end - first)) {
+      read.start_row(y);
+      for (const Sample& x : columns) *target++ = y.seen && x.seen ? read(x) : hidden;
+    }
+  });
   return result;
 }
 
-std::vector<int32_t> best_classes(const Map& map) {
+std::vector<int32_t> best_classes(const Map& map, int threads) {
   std::vector<int32_t> best(map.height * map.width);
-  std::vector<float> highest(best.size(), -std::numeric_limits<float>::infinity());
-  for (int32_t channel = 0; channel < map.channels; ++channel) {
-    const float* plane = map.at(0, 0) + channel * map.channel_step;
-    for (int64_t i = 0; i < std::ssize(best); ++i) {
-      if (plane[i * map.pixel_step] > highest[i]) {
-        highest[i] = plane[i * map.pixel_step];
-        best[i] = channel;
+  vision::for_each_band(static_cast<int>(map.height), threads, [&](int first, int end) {
+    const int64_t width = map.width, step = map.pixel_step;
+    std::vector<float> highest(width);
+    for (int y = first; y < end; ++y) {
+      std::ranges::fill(highest, -std::numeric_limits<float>::infinity());
+      int32_t* winners = &best[y * width];
+      for (int32_t channel = 0; channel < map.channels; ++channel) {
+        const float* row = map.at(y, 0) + channel * map.channel_step;
+        for (int64_t x = 0; x < width; ++x) {
+          const float logit = row[x * step];
+          winners[x] = logit > highest[x] ? channel : winners[x];
+          highest[x] = std::max(highest[x], logit);
+        }
       }
     }
-  }
+  });
   return best;
 }
 
@@ -107,45 +211,21 @@ Tensor Prediction::segmentation() const {
   if (!map || (map->holds_labels && map->channels != 1)) {
     outputs_->refuse("segment", "logits of N x classes x H x W, or integer labels of N x H x W");
   }
-  const auto classes = [&](const auto& value) {
-    return for_each_pixel<int32_t>(DType::I32, *map, outputs_->placement, -1, value);
+  const auto classes = [&](const auto& reader) {
+    return for_each_pixel<int32_t>(DType::I32, *map, *outputs_, -1, reader);
   };
-  if (map->holds_labels) {
-    return classes([&](const Sample& y, const Sample& x) {
-      return static_cast<int32_t>(*map->at(y.nearest(), x.nearest()));
-    });
-  }
-  if (map->channels == 1) {
-    const auto [lowest, highest] = std::ranges::minmax(map->floats.values<float>());
-    const float threshold = lowest >= 0 && highest <= 1 ? 0.5F : 0;
-    return classes([&](const Sample& y, const Sample& x) {
-      return interpolate(*map, y, x) > threshold ? 1 : 0;
-    });
-  }
-  const std::vector<int32_t> best = best_classes(*map);
-  return classes([&](const Sample& y, const Sample& x) {
-    // A class that wins at all four corners wins between them, so few pixels need the logits.
-    const int32_t *above = &best[y.low * map->width], *below = &best[y.high * map->width];
-    int32_t winner = above[x.low];
-    if (winner == above[x.high] && winner == below[x.low] && winner == below[x.high]) return winner;
-    float highest = -std::numeric_limits<float>::infinity();
-    for (int32_t channel = 0; channel < map->channels; ++channel) {
-      if (const float logit = interpolate(*map, y, x, channel); logit > highest) {
-        highest = logit;
-        winner = channel;
-      }
-    }
-    return winner;
-  });
+  if (map->holds_labels) return classes(NearestLabel{*map});
+  if (map->channels > 1) return classes(BestClass(*map, best_classes(*map, outputs_->threads)));
+  const auto [lowest, highest] = std::ranges::minmax(map->floats.values<float>());
+  return classes(Foreground{Interpolator(*map), lowest >= 0 && highest <= 1 ? 0.5F : 0});
 }
 
 Tensor Prediction::depth() const {
   const std::optional<Map> map = find_map(*outputs_);
   if (!map || map->holds_labels || map->channels != 1)
     outputs_->refuse("depth", "a float output of N x H x W or N x 1 x H x W");
-  return for_each_pixel(DType::F32, *map, outputs_->placement,
-                        std::numeric_limits<float>::quiet_NaN(),
-                        [&](const Sample& y, const Sample& x) { return interpolate(*map, y, x); });
+  return for_each_pixel(DType::F32, *map, *outputs_, std::numeric_limits<float>::quiet_NaN(),
+                        Interpolator(*map));
 }
 
 }  // namespace ingot

@@ -8,6 +8,7 @@
 #include <future>
 #include <mutex>
 
+#include "runtime/engine_state.h"
 #include "support/thread_pool.h"
 #include "vision/outputs.h"
 
@@ -18,6 +19,10 @@ struct ModelState {
   Engine engine;
   std::shared_ptr<const PictureInput> input;
 
+  int threads() const {
+    const int wanted = engine.state()->placement().threads;
+    return wanted > 0 ? wanted : available_threads();
+  }
   bool on_gpu() const { return engine.device().kind != Device::Kind::Cpu; }
   const Axis& batch_axis() const { return input->info().shape[0]; }
 };
@@ -36,13 +41,13 @@ struct PlacedImage {
 };
 
 /// Spare entries of a fixed batch repeat the first picture, which is surely a valid input.
-Tensor make_batch(const ModelState& state, std::span<const PlacedImage> pictures) {
+Tensor make_batch(const ModelState& state, std::span<const PlacedImage> pictures, int threads) {
   const int64_t count = std::ssize(pictures), size = std::max(state.batch_axis().extent, count);
   Tensor batch(state.input->info().dtype, state.input->shape(pictures[0].placement, size));
   const size_t bytes = batch.bytes() / size;
   for (int64_t i = 0; i < size; ++i) {
     if (i < count) {
-      state.input->write(pictures[i].image, pictures[i].placement, batch, i);
+      state.input->write(pictures[i].image, pictures[i].placement, batch, i, threads);
     } else {
       std::memcpy(static_cast<char*>(batch.data()) + i * bytes, batch.data(), bytes);
     }
@@ -51,9 +56,9 @@ Tensor make_batch(const ModelState& state, std::span<const PlacedImage> pictures
 }
 
 Prediction prediction_at(const ModelState& state, const std::vector<Tensor>& results, int64_t batch,
-                         int64_t index, const Placement& placement) {
+                         int64_t index, const Placement& placement, int threads) {
   auto outputs = std::make_shared<vision::Outputs>(
-      vision::Outputs{.placement = placement, .input = state.input});
+      vision::Outputs{.placement = placement, .input = state.input, .threads = threads});
   for (size_t i = 0; i < results.size(); ++i) {
     Shape shape = results[i].shape();
     if (!shape.empty() && shape[0] == batch) {
@@ -96,6 +101,8 @@ class Pipeline {
   }
 
  private:
+  int threads_each() const { return batches() == 1 ? state_.threads() : 1; }
+
   void process(size_t first, size_t end) {
     std::vector<PlacedImage> pictures;
     std::vector<size_t> indices;
@@ -108,12 +115,13 @@ class Pipeline {
     }
     if (pictures.empty()) return;
     reporting_errors(indices, [&] {
-      const Tensor batch = make_batch(state_, pictures);
+      const Tensor batch = make_batch(state_, pictures, threads_each());
       const std::vector<Tensor> results = run(batch);
       for (int64_t i = 0; i < std::ssize(pictures); ++i) {
         reporting_errors({&indices[i], 1}, [&] {
           on_result_(indices[i], pictures[i].image,
-                     prediction_at(state_, results, batch.shape()[0], i, pictures[i].placement));
+                     prediction_at(state_, results, batch.shape()[0], i, pictures[i].placement,
+                                   threads_each()));
         });
       }
     });
@@ -163,18 +171,16 @@ VisionModel::VisionModel(Engine engine) {
 
 Prediction VisionModel::predict(const Image& image) const {
   const PlacedImage picture{image, state_->input->place(image)};
-  const Tensor batch = make_batch(*state_, {&picture, 1});
+  const Tensor batch = make_batch(*state_, {&picture, 1}, state_->threads());
   return prediction_at(*state_, state_->engine.run(std::span(&batch, 1)), batch.shape()[0], 0,
-                       picture.placement);
+                       picture.placement, state_->threads());
 }
 
 void VisionModel::predict_files(std::span<const std::filesystem::path> files,
-                                const OnResult& on_result, const OnError& on_error,
-                                int threads) const {
+                                const OnResult& on_result, const OnError& on_error) const {
   Pipeline pipeline(*state_, files, on_result, on_error);
   // Not the shared pool: the engine needs that while these threads wait for it.
-  std::vector<std::future<void>> workers(
-      std::min<size_t>(threads > 0 ? threads : available_threads(), pipeline.batches()));
+  std::vector<std::future<void>> workers(std::min<size_t>(state_->threads(), pipeline.batches()));
   for (std::future<void>& worker : workers)
     worker = std::async(std::launch::async, &Pipeline::work, &pipeline);
   for (std::future<void>& worker : workers) worker.get();

@@ -10,6 +10,7 @@ struct Outputs {
   std::vector<std::string> names;
   Placement placement;
   std::shared_ptr<const PictureInput> input;
+  int threads = 1;
 
   std::string label(int class_index) const;
   /// Throws ModelError, saying what `task` `needs` and what the model gives.

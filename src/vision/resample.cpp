@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
+
+#include "vision/bands.h"
 
 namespace ingot::vision {
 namespace {
@@ -59,19 +62,32 @@ std::vector<Taps> taps_along(int extent, Extract extract, Filter filter) {
   return taps;
 }
 
-uint8_t to_level(int32_t sum) { return std::clamp(sum >> kFractionBits, 0, 255); }
+constexpr auto to_level = [](int32_t sum) -> uint8_t {
+  return std::clamp(sum >> kFractionBits, 0, 255);
+};
 
-void resample_row(const uint8_t* source, const std::vector<Taps>& columns, uint8_t* target) {
+/// Works on four samples a pixel, so `wide` and `sums` are each one longer than their row.
+[[gnu::target_clones("avx2", "default")]] void resample_row(const uint8_t* __restrict source,
+                                                            std::span<const Taps> columns,
+                                                            std::span<int32_t> wide,
+                                                            std::span<int32_t> sums,
+                                                            uint8_t* __restrict target) {
+  using Lanes [[gnu::vector_size(16)]] = int32_t;
+  std::copy_n(source, wide.size() - 1, wide.begin());
+  int32_t* next = sums.data();
   for (const Taps& taps : columns) {
-    const uint8_t* pixel = source + ptrdiff_t{3} * taps.first;
-    int32_t red = kHalf, green = kHalf, blue = kHalf;
+    const int32_t* pixel = &wide[size_t{3} * taps.first];
+    Lanes sum = Lanes{} + kHalf;
     for (const int32_t weight : taps.weights) {
-      red += weight * *pixel++;
-      green += weight * *pixel++;
-      blue += weight * *pixel++;
+      Lanes samples;
+      std::memcpy(&samples, pixel, sizeof samples);
+      sum += weight * samples;
+      pixel += 3;
     }
-    for (const int32_t sum : {red, green, blue}) *target++ = to_level(sum);
+    std::memcpy(next, &sum, sizeof sum);
+    next += 3;
   }
+  std::transform(sums.data(), next, target, to_level);
 }
 
 [[gnu::target_clones("avx2", "default")]] void blend_rows(const uint8_t* __restrict source,
@@ -85,9 +101,29 @@ void resample_row(const uint8_t* source, const std::vector<Taps>& columns, uint8
   std::ranges::transform(sums, target, to_level);
 }
 
+/// Writes one row of the result for each of `down`.
+void resample_band(const Image& image, std::span<const Taps> across, std::span<const Taps> down,
+                   uint8_t* target) {
+  const size_t row_bytes = 3 * across.size();
+  const int top = down.front().first;
+  const size_t rows = down.back().first + down.back().weights.size() - top;
+  const auto narrowed = std::make_unique_for_overwrite<uint8_t[]>(rows * row_bytes);
+  const auto narrowed_row = [&](int row) { return &narrowed[(row - top) * row_bytes]; };
+  std::vector<int32_t> wide(size_t{3} * image.width() + 1), sums(row_bytes + 1);
+  int next = top;
+  for (const Taps& taps : down) {
+    // Without antialiasing, most rows of a large picture are never read.
+    for (next = std::max(next, taps.first); next < taps.first + std::ssize(taps.weights); ++next) {
+      resample_row(image.row(next), across, wide, sums, narrowed_row(next));
+    }
+    blend_rows(narrowed_row(taps.first), taps.weights, std::span(sums).first(row_bytes), target);
+    target += row_bytes;
+  }
+}
+
 }  // namespace
 
-Image resample(const Image& image, Extract columns, Extract rows, Filter filter) {
+Image resample(const Image& image, Extract columns, Extract rows, Filter filter, int threads) {
   const auto keeps = [](Extract extract, int extent) {
     return extract.scaled == extent && extract.count == extent;
   };
@@ -95,20 +131,10 @@ Image resample(const Image& image, Extract columns, Extract rows, Filter filter)
 
   const std::vector<Taps> across = taps_along(image.width(), columns, filter);
   const std::vector<Taps> down = taps_along(image.height(), rows, filter);
-  const int top = down.front().first;
-  const Image narrowed(columns.count, down.back().first + std::ssize(down.back().weights) - top);
-  const Image result(columns.count, rows.count);
-  std::vector<int32_t> sums(size_t{3} * columns.count);
-  int next_row = top;
-  for (int y = 0; y < rows.count; ++y) {
-    const Taps& taps = down[y];
-    // Without antialiasing, most rows of a large picture are never read.
-    for (next_row = std::max(next_row, taps.first);
-         next_row < taps.first + std::ssize(taps.weights); ++next_row) {
-      resample_row(image.row(next_row), across, narrowed.row(next_row - top));
-    }
-    blend_rows(narrowed.row(taps.first - top), taps.weights, sums, result.row(y));
-  }
+  Image result(columns.count, rows.count);
+  for_each_band(rows.count, threads, [&](int first, int end) {
+    resample_band(image, across, std::span(down).subspan(first, end - first), result.row(first));
+  });
   return result;
 }
 

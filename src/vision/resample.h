@@ -20,6 +20,6 @@ struct Extract {
 };
 
 /// Scales a picture and cuts a window from it, without computing the rest.
-Image resample(const Image& image, Extract columns, Extract rows, Filter filter);
+Image resample(const Image& image, Extract columns, Extract rows, Filter filter, int threads);
 
 }  // namespace ingot::vision

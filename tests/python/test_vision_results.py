@@ -43,11 +43,17 @@ def test_labels_come_from_text_or_config(tmp_path):
 
 def test_logits_are_interpolated_before_the_best_is_taken(tmp_path):
     logits = np.random.default_rng(0).normal(size=(1, 4, 5, 6)).astype(np.float32)
-    got = open_model(constant_outputs(tmp_path / "m.onnx", y=logits)).segment(flat(0, 47, 31))
+    got = open_model(constant_outputs(tmp_path / "m.onnx", y=logits)).segment(flat(0, 47, 71))
     want = [
-        Image.fromarray(plane).resize((47, 31), Image.Resampling.BILINEAR) for plane in logits[0]
+        Image.fromarray(plane).resize((47, 71), Image.Resampling.BILINEAR) for plane in logits[0]
     ]
     np.testing.assert_array_equal(got, np.argmax(want, 0))
+
+
+@pytest.mark.parametrize("values", [(0.2, 0.9), (-3.0, 0.4)])
+def test_one_channel_is_foreground(tmp_path, values):
+    path = constant_outputs(tmp_path / "m.onnx", y=np.reshape(values, (1, 1, 1, 2)))
+    assert open_model(path).segment(flat(0, 2, 1)).tolist() == [[0, 1]]
 
 
 def test_integer_labels_are_not_blended(tmp_path):
