@@ -32,7 +32,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Components.cmake)
 
 # Each component is a static library of every .cpp file under its folders.
-ingot_component(ir FOLDERS ir support LINK fmt::fmt spdlog::spdlog PkgConfig::xxhash Threads::Threads)
+ingot_component(ir FOLDERS ir support LINK fmt::fmt PkgConfig::xxhash Threads::Threads)
 ingot_component(plan LINK ingot_ir)
 ingot_component(onnx LINK ingot_ir protobuf_lite_static)
 ingot_component(passes LINK ingot_plan)
@@ -73,7 +73,7 @@ add_dependencies(product ingot)
 ingot_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(ingot_cli ${cli_sources})
-  target_link_libraries(ingot_cli PRIVATE ingot ingot_headers CLI11::CLI11 fmt::fmt spdlog::spdlog
+  target_link_libraries(ingot_cli PRIVATE ingot ingot_headers CLI11::CLI11 fmt::fmt
                                           nlohmann_json::nlohmann_json)
   set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot INSTALL_RPATH $ORIGIN/../lib)
   add_dependencies(product ingot_cli)

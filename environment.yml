@@ -11,14 +11,10 @@ dependencies:
   - clang-21=21.1.8
   - python=3.12
   - nanobind=2.12
-  - scikit-build-core=1.1
-  - onednn=3.13.4=threadpool*
   - libprotobuf-static=6.33.5
   - libhwy=1.4
-  - flatbuffers=25.12.19
   - cli11=2.7
   - fmt=12.1
-  - spdlog=1.17
   - nlohmann_json=3.12
   - tomlplusplus=3.3
   - indicators=2.3
@@ -30,13 +26,12 @@ dependencies:
   - libzip=1.12
   - dlpack=1.3
   - gtest=1.17
-  - benchmark=1.9
-  - rapidcheck=2023.4.13
   - cuda-version=13.0
   - cuda-nvrtc-dev
   - cuda-cudart-dev
   - cuda-cuobjdump
   - cuda-nvdisasm
+  - wheel
   - pip
   - pip:
       - numpy==2.4.6

@@ -1,5 +1,5 @@
 find_package(Threads REQUIRED)
-foreach(package fmt spdlog nlohmann_json CLI11 dnnl hwy)
+foreach(package fmt nlohmann_json CLI11 hwy)
   find_package(${package} CONFIG REQUIRED)
 endforeach()
 

@@ -1,10 +1,9 @@
 # Each folder tests/NAME with C++ files becomes the GoogleTest executable test_NAME.
 find_package(GTest CONFIG REQUIRED)
-find_library(RAPIDCHECK rapidcheck REQUIRED)
 
 add_library(test_dependencies INTERFACE)
 target_include_directories(test_dependencies INTERFACE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(test_dependencies INTERFACE ingot_runtime GTest::gtest ${RAPIDCHECK})
+target_link_libraries(test_dependencies INTERFACE ingot_runtime GTest::gtest)
 target_link_options(test_dependencies INTERFACE LINKER:-rpath-link,${protobuf_LIBDIR})
 
 ingot_sources(support_sources tests/support)
