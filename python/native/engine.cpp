@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "runtime/interruption.h"
 #include "runtime/option_table.h"
 #include "runtime/reports.h"
 #include "runtime/shapes.h"
@@ -52,6 +53,16 @@ template <class Make>
 nb::object report(const Make& make) {
   const std::string json = without_gil([&] { return runtime::to_json(make()); });
   return nb::module_::import_("json").attr("loads")(json);
+}
+
+/// Without the GIL, but so that Ctrl-C stops it.
+template <class Call>
+auto interruptibly(const Call& call) {
+  const runtime::InterruptionScope scope([] {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+  return without_gil(call);
 }
 
 std::span<const std::byte> span_of(const nb::bytes& bytes) {
@@ -180,20 +191,17 @@ void bind_opening(nb::module_& module) {
   module.def("build_bytes", [](const nb::bytes& model, const Settings& settings, bool cache) {
     BuildOptions options = runtime::resolve_options(settings, "model");
     options.cache = cache;
-    return without_gil([&] { return build(span_of(model), options); });
+    return interruptibly([&] { return build(span_of(model), options); });
   });
-  module.def(
-      "build_file",
-      [](const Path& model, const Settings& settings, bool cache) {
-        BuildOptions options = runtime::resolve_options(settings, model);
-        options.cache = cache;
-        return build(model, options);
-      },
-      Release());
+  module.def("build_file", [](const Path& model, const Settings& settings, bool cache) {
+    BuildOptions options = runtime::resolve_options(settings, model);
+    options.cache = cache;
+    return interruptibly([&] { return build(model, options); });
+  });
   module.def("quantize",
              [](const Path& model, const Path& output, const Settings& settings, bool symmetric,
                 bool power_of_two, const std::optional<Path>& tensorrt_cache) {
-               const QuantizeReport result = without_gil([&] {
+               const QuantizeReport result = interruptibly([&] {
                  return quantize(model, output, runtime::resolve_options(settings, model),
                                  {symmetric, power_of_two, tensorrt_cache.value_or("")});
                });

@@ -7,6 +7,7 @@
 
 #include "runtime/cache_folder.h"
 #include "runtime/files.h"
+#include "runtime/interruption.h"
 #include "support/log.h"
 #include "support/mapped_file.h"
 
@@ -70,6 +71,7 @@ KernelCache::~KernelCache() {
 }
 
 std::optional<std::string> KernelCache::find(const std::string& key) {
+  InterruptionScope::check();
   const std::string name = digest(key);
   {
     const std::scoped_lock lock(mutex_);
@@ -87,6 +89,7 @@ std::optional<std::string> KernelCache::find(const std::string& key) {
 }
 
 void KernelCache::insert(const std::string& key, const std::string& blob, bool keep) {
+  InterruptionScope::check();
   const std::string name = digest(key);
   {
     const std::scoped_lock lock(mutex_);

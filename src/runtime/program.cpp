@@ -10,6 +10,7 @@
 
 #include "ir/ops.h"
 #include "passes/passes.h"
+#include "runtime/interruption.h"
 #include "runtime/partition.h"
 #include "runtime/tensors.h"
 #include "support/log.h"
@@ -228,6 +229,7 @@ Call Program::add_plan(std::span<const Shape> shapes, bool stays) {
 std::shared_ptr<const plan::Executable> Program::compile(const ir::Graph& imported,
                                                          ir::Bindings hints) const {
   Stopwatch watch;
+  InterruptionScope::check();
   dump("import", imported);
   const plan::Target target = backend_->target(types_);
   const ir::Graph graph = passes::optimize(imported, target);

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "runtime/constants.h"
+#include "runtime/interruption.h"
 #include "runtime/model_edits.h"
 #include "runtime/npy.h"
 #include "runtime/program.h"
@@ -167,6 +168,7 @@ void Calibration::split_archive() {
 }
 
 std::vector<Tensor> Calibration::at(size_t index) const {
+  InterruptionScope::check();
   const fs::path& file = stacked_.empty() ? files_[index] : path_;
   NamedTensors arrays;
   if (stacked_.empty()) arrays = read_input_file(file, "", inputs_, vision_);

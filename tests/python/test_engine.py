@@ -2,12 +2,15 @@
 
 import gc
 import os
+import signal
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime_models import assert_right, lookup, noise, parse, perceptron
+from runtime_models import assert_right, lookup, noise, parse, perceptron, save
 
 import ingot
 
@@ -206,6 +209,25 @@ def test_disabled_ops(device, selectors):
         assert [len(layer["nodes"]) for layer in engine.inspect(per_layer=True)["layers"]] == [
             1
         ] * 3
+
+
+def test_ctrl_c_stops_a_build(device, tmp_path):
+    np.savez(tmp_path / "many.npz", x=noise(100_000, 64))
+    script = f"""if True:
+        import ingot, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        options = dict(precision="fp16", calibration="many.npz", cache=True)
+        ingot.build("m.onnx", device="{device}", **options)
+    """
+    save(MODEL, tmp_path / "m.onnx")
+    variables = os.environ | {"INGOT_LOG_LEVEL": "debug", "INGOT_CACHE_DIR": str(tmp_path)}
+    variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    line = [sys.executable, "-c", script]
+    with subprocess.Popen(line, cwd=tmp_path, env=variables, stderr=subprocess.PIPE) as child:
+        child.stderr.readline()
+        child.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in child.stderr.read()
+    assert not list(tmp_path.glob("engines/*"))
 
 
 def test_benchmark(engine):
