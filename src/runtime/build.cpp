@@ -146,13 +146,27 @@ std::shared_ptr<EngineState> compile(onnx::Model model, Settings settings,
   for (const auto& pin : settings.pins) check_selector(pin.selector, layers, "--layer-precision");
   for (const auto& ops : settings.disabled_ops) check_selector(ops, layers, "--disable-ops");
 
+  onnx::Model raw_heads = source->model();
+  const bool is_checked_before_nms =
+      is_narrow(settings) && vision::end_at_raw_heads(raw_heads, settings.vision);
+  if (is_checked_before_nms) {
+    Settings trial = settings;
+    trial.optimization_level = 0;
+    trial.vision.clear();
+    const auto checked = compile(std::move(raw_heads), trial, options, placement, calibration);
+    settings.widening = checked->settings().widening;
+    settings.accuracy = checked->settings().accuracy;
+    settings.pins.insert(settings.pins.begin(),
+                         {{std::string(vision::kHeadNodes)}, Precision::Fp32});
+  }
+
   std::optional<InputShapes> sample;
   if (calibration) sample = shapes_of(calibration->at(0));
   settle_shapes(*source, options, sample, settings);
 
   std::shared_ptr<EngineState> engine = make_engine(source, settings, placement);
   engine->prepare();
-  if (!is_narrow(settings) || skips_check()) return engine;
+  if (!is_narrow(settings) || is_checked_before_nms || skips_check()) return engine;
   if (!calibration) return check_on_generated_inputs(source, std::move(engine));
   return check_precision(source, std::move(engine),
                          {calibration->size(), [&](size_t i) { return calibration->at(i); }});

@@ -89,6 +89,16 @@ std::vector<Comparison> compare_layers(const EngineState& engine, const EngineSt
   return layers;
 }
 
+/// The same layers at the same types, with a detection head's raw tensors as the outputs.
+Engine without_head(const Engine& engine, std::vector<TensorInfo> raw_heads) {
+  onnx::Model model = engine.state()->importer()->model();
+  Settings settings = engine.state()->file().settings;
+  vision::end_at_raw_heads(model, settings.vision);
+  settings.outputs = std::move(raw_heads);
+  return scratch_engine(std::make_shared<onnx::Importer>(std::move(model)), settings,
+                        engine.state()->placement());
+}
+
 void check_same_names(std::span<const TensorInfo> own, std::span<const TensorInfo> other,
                       std::string_view role) {
   if (std::ranges::is_permutation(own, other, {}, &TensorInfo::name, &TensorInfo::name)) return;
@@ -103,11 +113,12 @@ Verification verify(const Engine& engine, const std::filesystem::path& path,
                     bool per_layer) {
   onnx::Model model = onnx::read_model(path);
   expand_custom_ops(model);
-  vision::attach_detection_head(model, engine.vision_settings());
+  const bool has_head = vision::end_at_raw_heads(model, engine.vision_settings());
+
   std::vector<TensorInfo> outputs;
   for (const onnx::ValueInfo& output : model.graph.outputs) outputs.push_back({output.name});
   check_same_names(engine.inputs(), describe_inputs(model), "inputs");
-  check_same_names(engine.outputs(), outputs, "outputs");
+  if (!has_head) check_same_names(engine.outputs(), outputs, "outputs");
 
   const auto importer = std::make_shared<onnx::Importer>(std::move(model));
   const std::vector<TensorInfo> infos = describe_inputs(importer->model());
@@ -122,7 +133,8 @@ Verification verify(const Engine& engine, const std::filesystem::path& path,
   const Engine reference =
       reference_engine(importer, outputs, {.threads = engine.state()->placement().threads});
 
-  const NamedTensors got = by_name(engine.outputs(), engine.run(inputs));
+  const Engine subject = has_head ? without_head(engine, outputs) : engine;
+  const NamedTensors got = by_name(subject.outputs(), subject.run(inputs));
   const std::vector<Tensor> want = reference.run(reordered);
   Verification result{.tolerance = tolerance.value_or(engine.accuracy().tolerance)};
   const std::vector<std::optional<Tensor>> parts = parts_of_outputs(*importer, reordered);
@@ -131,7 +143,7 @@ Verification verify(const Engine& engine, const std::filesystem::path& path,
                               .deviation = compare(got.at(outputs[i].name), want[i], parts[i])});
   }
   if (per_layer) {
-    result.layers = compare_layers(*engine.state(), *reference.state(), inputs, reordered);
+    result.layers = compare_layers(*subject.state(), *reference.state(), inputs, reordered);
   }
   for (std::vector<Comparison>* rows : {&result.outputs, &result.layers}) {
     for (Comparison& row : *rows) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/model_edits.h"
 #include "vision/settings.h"
 #include "vision/yolo_head.h"
 
@@ -47,6 +48,8 @@ class Builder {
   Name extent(const Name& x, int64_t axis) {
     return op("Gather", {op("Shape", {x}), integer(axis)});
   }
+  /// Adds to the name of the last node, for the error that it may give.
+  void explain(std::string_view purpose) { graph_.nodes.back().name.append(": ").append(purpose); }
   Name range(const Name& count) { return op("Range", {integer(0), count, integer(1)}); }
   /// For each entry of the batch, the `count` rows of `rows` with the highest `scores`, best first.
   /// Rows of zeros make up any shortfall.
@@ -79,49 +82,34 @@ class Builder {
   int next_ = 0;
 };
 
-/// Adds the names that a node reads, those inside its subgraphs included.
-void collect_reads(const onnx::Node& node, Names& reads) {
-  reads.insert(reads.end(), node.inputs.begin(), node.inputs.end());
-  for (const auto& [name, attribute] : node.attributes) {
-    const auto* body = std::get_if<std::shared_ptr<const onnx::Graph>>(&attribute);
-    if (body == nullptr) continue;
-    for (const onnx::Node& inner : (*body)->nodes) collect_reads(inner, reads);
-    for (const onnx::ValueInfo& output : (*body)->outputs) reads.push_back(output.name);
-  }
-}
-
-/// Drops all that the head's tensors do not need, such as the model's own decoding.
-void cut_at(onnx::Graph& graph, const YoloHead& head) {
-  std::map<Name, const onnx::Node*> producers;
-  for (const onnx::Node& node : graph.nodes) {
-    for (const Name& output : node.outputs) producers[output] = &node;
-  }
-  producers.erase("");
-  Names pending;
+void end_at(onnx::Graph& graph, const YoloHead& head) {
+  graph.outputs.clear();
   for (const YoloHead::Level& level : head.levels) {
-    if (!producers.contains(level.tensor)) {
+    const auto makes_it = [&](const onnx::Node& node) {
+      return std::ranges::count(node.outputs, level.tensor) > 0;
+    };
+    if (std::ranges::none_of(graph.nodes, makes_it)) {
       throw ModelError(
           fmt::format("the detection head names the tensor '{}', which no node of the model makes",
                       level.tensor));
     }
-    pending.push_back(level.tensor);
+    graph.outputs.push_back({level.tensor});
   }
+}
+
+/// Drops all that the outputs do not need, such as the model's own decoding.
+void prune(onnx::Graph& graph) {
+  std::vector<onnx::Node> nodes;
   std::set<Name> needed;
-  while (!pending.empty()) {
-    const Name name = std::move(pending.back());
-    pending.pop_back();
-    if (needed.insert(name).second && producers.contains(name))
-      collect_reads(*producers[name], pending);
+  for (const size_t i : runtime::node_order(graph)) {
+    const onnx::Node& node = nodes.emplace_back(graph.nodes[i]);
+    for (const Names& names : {runtime::tensors_read(node), node.outputs})
+      needed.insert(names.begin(), names.end());
   }
-  needed.erase("");
   if (needed.contains(Name(kDetections))) {
-    throw ModelError(
-        "the detection head needs the name 'detections', which the model uses already");
+    throw ModelError("the detection head needs the name 'detections', which the model uses");
   }
-  std::erase_if(graph.nodes, [&](const onnx::Node& node) {
-    return std::ranges::none_of(node.outputs,
-                                [&](const Name& name) { return needed.contains(name); });
-  });
+  graph.nodes = std::move(nodes);
   std::erase_if(graph.initializers,
                 [&](const auto& weight) { return !needed.contains(weight.name); });
 }
@@ -134,6 +122,8 @@ Name decode(Builder& b, const YoloHead& head, const YoloHead::Level& level,
   const Name cells =
       b.op("Transpose", {b.to_float(level.tensor)}, {{"perm", Integers{0, 2, 3, 1}}});
   const Name logits = b.reshape(cells, {0, 0, 0, anchors, fields});  // N, H, W, anchor, field.
+  b.explain(
+      fmt::format("{} as {} anchors x (5 + num_classes {})", level.tensor, anchors, head.classes));
   const auto field = [&](int64_t begin, int64_t end) { return b.slice(logits, 4, begin, end); };
 
   const Name column =
@@ -224,7 +214,8 @@ void attach_detection_head(onnx::Model& model, std::string_view settings_text) {
   if (graph.inputs.empty()) throw ModelError("a detection head needs a model with an input");
   const onnx::ValueInfo& input = graph.inputs[0];
   const int64_t axis = width_axis(input, head);
-  cut_at(graph, head);
+  end_at(graph, head);
+  prune(graph);
 
   Builder b(graph);
   const Name input_width = b.extent(input.name, axis);
@@ -236,6 +227,12 @@ void attach_detection_head(onnx::Model& model, std::string_view settings_text) {
   graph.nodes.push_back({"Identity", {rows}, {output}});
   graph.outputs = {
       {output, onnx::ElementType::F32, {{input.shape->front(), {head.keep_top_k}, {6}}}}};
+}
+
+bool end_at_raw_heads(onnx::Model& model, std::string_view settings) {
+  const std::string prototxt = parse_settings(settings).detection_head;
+  if (!prototxt.empty()) end_at(model.graph, parse_yolo_head(prototxt));
+  return !prototxt.empty();
 }
 
 }  // namespace ingot::vision

@@ -135,6 +135,27 @@ def test_detection_head(tmp_path, code, opset, cells, bias):
         vision.Model(engine).detect(flat(0), threshold=0.1)
 
 
+def test_a_narrow_detector_is_judged_before_nms(tmp_path, monkeypatch):
+    monkeypatch.setenv("INGOT_SIMULATE_ROUNDING", "1")
+    weights = np.random.default_rng(0).normal(0, 0.002, (14, 3, 8, 8))  # Near ties, which swap.
+    signature = "(float[1,3,128,128] x) => (float[1,14,16,16] raw)"
+    body = "raw = Conv<strides=[8,8]>(x, w, b)"
+    path = save_model(tmp_path / "m.onnx", signature, body, w=weights, b=np.ones(14))
+    (tmp_path / "head.prototxt").write_text(HEAD)
+    options = {"precision": "fp16", "detection_head": tmp_path / "head.prototxt"}
+    engine = ingot.build(path, device="cpu", **options)
+    assert engine.inspect()["widened_layers"] == []
+    (raw,) = engine.verify(path)["outputs"]
+    assert raw["name"] == "raw" and 0 < raw["error"] < 0.01
+
+
+def test_a_wrong_number_of_classes_is_named(tmp_path):
+    (tmp_path / "head.prototxt").write_text(HEAD)
+    path = constant_outputs(tmp_path / "m.onnx", raw=np.zeros((1, 16, 2, 2)))
+    with pytest.raises(ingot.ModelError, match=r"raw as 2 anchors.*num_classes 2"):
+        open_model(path, detection_head=tmp_path / "head.prototxt")
+
+
 def test_a_model_for_another_task_is_refused(tmp_path):
     model = open_model(colour_classifier(tmp_path / "m.onnx"))
     for task in (model.detect, model.segment, model.depth):
