@@ -134,18 +134,16 @@ Value batched_right(const Value& product) {
   return broadcast(product->inputs[1], appended(batch_of(product), product->inputs[1]));
 }
 
-}  // namespace
-
-Value recognize_attention(const Value& node, const Rewriter& context) {
-  if (!node->is<prim::MatMul>() || node->dtype != DType::F32 || node->rank() < 2) return nullptr;
-  const Value& shares = unreshaped(node->inputs[0]);
+/// `mixing` [batch.., queries, keys] times `values` [batch.., e, keys] as attention, if it is that.
+Value fuse_attention(const Value& mixing, const Value& values, const Rewriter& context) {
+  const Value& shares = unreshaped(mixing);
   const Value guarded = nan_to_zero_argument(shares);
   const Value argument = softmax_argument(guarded ? guarded : shares);
   if (!argument || !context.has_one_user(shares)) return nullptr;
   const std::optional<Scores> scores = match_scores(argument, kReach);
   if (!scores || scores->product->rank() < 2) return nullptr;
   const Value& product = scores->product;
-  if (!same(appended({}, product), appended({}, node->inputs[0]))) return nullptr;
+  if (!same(appended({}, product), appended({}, mixing))) return nullptr;
 
   Scaled q = without_scales(product->inputs[0], kReach);
   const Scaled k = without_scales(batched_right(product), kReach);
@@ -164,11 +162,26 @@ Value recognize_attention(const Value& node, const Rewriter& context) {
   };
   const auto by_token = [&](const Value& x) { return transpose(by_head(x), {0, 2, 1, 3}); };
   const Value bias = scores->bias ? by_head(reshape(scores->bias, product->shape)) : nullptr;
-  const Value fused =
-      attention(by_token(q.x), by_token(k.x), by_token(swap_last_axes(batched_right(node))), bias,
-                {.scale = scale, .zero_if_masked = guarded && bias});
+  const Value fused = attention(by_token(q.x), by_token(k.x), by_token(swap_last_axes(values)),
+                                bias, {.scale = scale, .zero_if_masked = guarded && bias});
   if (!context.target().has_attention(*fused)) return nullptr;
-  return reshape(transpose(fused, {0, 2, 1, 3}), node->shape);
+  const Value result = transpose(fused, {0, 2, 1, 3});
+  return reshape(result, appended(batch_of(mixing), result));
+}
+
+}  // namespace
+
+Value recognize_attention(const Value& node, const Rewriter& context) {
+  if (!node->is<prim::MatMul>() || node->dtype != DType::F32 || node->rank() < 2) return nullptr;
+  const auto may_be_shares = [](const Value& x) {
+    return unreshaped(x)->is(Div) || unreshaped(x)->is(Select);
+  };
+  if (may_be_shares(node->inputs[0]))
+    return fuse_attention(node->inputs[0], batched_right(node), context);
+  // Convolutional networks keep the channels first, and so multiply the other way round.
+  if (!may_be_shares(node->inputs[1])) return nullptr;
+  const Value fused = fuse_attention(batched_right(node), node->inputs[0], context);
+  return fused ? swap_last_axes(fused) : nullptr;
 }
 
 }  // namespace ingot::passes

@@ -52,6 +52,23 @@ Value join_adjacent_slices(const Value& node, const Rewriter& /*context*/) {
   return parts.size() < node->inputs.size() ? concat(parts, axis) : nullptr;
 }
 
+Value slice_of_one_part(const Value& node, const Rewriter& /*context*/) {
+  const auto* bounds = node->as<prim::Slice>();
+  if (!bounds || !node->inputs[0]->is<prim::Concat>()) return nullptr;
+  const Value& whole = node->inputs[0];
+  const int axis = whole->as<prim::Concat>()->axis;
+  if (bounds->steps[axis] != 1) return nullptr;
+  Dim start = bounds->starts[axis];
+  for (const Value& part : whole->inputs) {
+    if (!is_nonnegative(start)) break;
+    if (is_nonnegative(part->shape[axis] - start - node->shape[axis])) {
+      return slice(part, with_extent(bounds->starts, axis, start), bounds->steps, node->shape);
+    }
+    start = start - part->shape[axis];
+  }
+  return nullptr;
+}
+
 Value rotate_by_views(const Value& node, const Rewriter& /*context*/) {
   if (!node->is<prim::Concat>() || node->inputs.size() != 2) return nullptr;
   const int axis = node->as<prim::Concat>()->axis;

@@ -31,6 +31,7 @@ constexpr Rule kFold[] = {
     {"reciprocal", multiply_by_reciprocal},
     {"combined constants", combine_constants},
     {"output scale", fold_output_scale},
+    {"slice of one part", slice_of_one_part},
     {"conv padding", fold_padding},
     {"constant projected apart", project_constant_apart},
 };

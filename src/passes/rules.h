@@ -27,6 +27,7 @@ RuleFunction recognize_attention;
 
 // concats.cpp
 RuleFunction join_adjacent_slices;
+RuleFunction slice_of_one_part;
 RuleFunction rotate_by_views;
 RuleFunction concat_whole_producer;
 

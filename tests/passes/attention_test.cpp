@@ -68,6 +68,17 @@ TEST_F(Attention, GivesZeroForMaskedRowsIfTheModelDoes) {
   EXPECT_EQ(count("is_nan"), 0);
 }
 
+TEST_F(Attention, WithTheValuesOnTheLeft) {
+  compile({matmul(transpose(v, {0, 1, 3, 2}), softmax(matmul(q, k)))}, {{3, 7}});
+  EXPECT_EQ(count("attention"), 1);
+}
+
+TEST_F(Attention, WritesItsResultInTheOrderThatIsRead) {
+  const Value y = matmul(softmax(matmul(q, k)), transpose(v, {0, 1, 3, 2}));
+  compile({linear(reshape(transpose(y, {2, 0, 1, 3}), {length * batch, 16}), 16)}, {{3, 7}});
+  EXPECT_EQ(kernels(), "matmul attention matmul");
+}
+
 TEST_F(Attention, DropsAMaskThatHidesNothing) {
   const Value positions = reshape(iota(length), {1, length});
   const Value ones = gather(full({batch, length}, 1, DType::Bool), positions, 1);

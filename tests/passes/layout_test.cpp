@@ -117,6 +117,11 @@ TEST_F(Layout, PartsThatAreJoinedAgainVanish) {
   EXPECT_EQ(optimized.outputs[0], x);
 }
 
+TEST_F(Layout, APartThatIsTakenOutAgainIsNeverJoined) {
+  compile({slice(concat({input({3, 4}), input({3, 5})}, 1), 1, 5, 3)});
+  EXPECT_EQ(count("concat"), 0);
+}
+
 TEST_F(Layout, ABypassIsWrittenStraightIntoItsConcatenation) {
   target = demanding_target();
   const auto block = [&](const Value& x, int64_t size) {

@@ -11,6 +11,14 @@ namespace prim = ir::prim;
 using plan::Access;
 using plan::Buffer;
 
+/// An axis of extent 1 has no stride of its own. This gives it one that looks dense.
+void fill_unit_strides(const Shape& shape, std::vector<Dim>& strides) {
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis].is(1))
+      strides[axis] = axis + 1 == shape.size() ? 1 : strides[axis + 1] * shape[axis + 1];
+  }
+}
+
 /// Decides, from the outputs back, what is stored and by which kernel.
 class Placer {
  public:
@@ -137,12 +145,7 @@ class Placer {
     for (; id != base; id = slots_[id].inputs[0]) index = operand_index(*slots_[id].value, index);
     Affine affine = split_affine(offset_of(home, index), shape.size());
     if (!affine.rest.is(0)) return std::nullopt;
-    // An axis of extent 1 has no stride of its own. This one keeps the operand looking dense.
-    for (size_t axis = shape.size(); axis-- > 0;) {
-      if (!shape[axis].is(1)) continue;
-      affine.strides[axis] =
-          axis + 1 == shape.size() ? 1 : affine.strides[axis + 1] * shape[axis + 1];
-    }
+    fill_unit_strides(shape, affine.strides);
     return plan::Operand{shape, {home.buffer, affine.offset, std::move(affine.strides)}, nullptr};
   }
 
@@ -354,9 +357,36 @@ class Placer {
     assign(id, slot.cluster, slot.index);
   }
 
+  /// Attention takes no expressions, but can write its result through strides.
+  void pass_destinations_to_attention(int id) {
+    std::vector<const ir::Node*> views;
+    int base = id;
+    for (; !slots_[base].is_leaf && slots_[base].value->is<prim::Reshape, prim::Transpose>();
+         base = slots_[base].inputs[0]) {
+      views.push_back(slots_[base].value.get());
+    }
+    Slot& attention = slots_[base];
+    if (attention.is_leaf || !attention.value->is<prim::Attention>() ||
+        !attention.destinations.empty())
+      return;
+    Index index = identity_index(attention.value->shape);
+    for (auto view = views.rbegin(); view != views.rend(); ++view)
+      index = result_index(**view, index);
+    Slot& slot = slots_[id];
+    const Access& destination = slot.destinations.back();
+    Affine affine = split_affine(offset_of(destination, index), attention.value->shape.size());
+    if (!affine.rest.is(0)) return;
+    fill_unit_strides(attention.value->shape, affine.strides);
+    attention.destinations.push_back(
+        {destination.buffer, affine.offset, std::move(affine.strides)});
+    attention.first_reader = std::min(attention.first_reader, slot.first_reader);
+    slot.destinations.pop_back();
+  }
+
   void visit_view(int id) {
     Slot& slot = slots_[id];
     for (const Use& use : slot.uses) use_operands(slot, use);
+    if (!slot.destinations.empty()) pass_destinations_to_attention(id);
     if (slot.destinations.empty()) return;
     if (slot.cluster == kNone) {
       slot.uses.clear();
