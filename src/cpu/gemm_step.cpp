@@ -223,7 +223,7 @@ class GemmStep final : public Step {
       }
       simd::Lookahead lookahead;
       look_ahead(lookahead, frame, block, k + product.depth, next);
-      product.lookahead = &lookahead;
+      product.lookahead = lookahead.empty() ? nullptr : &lookahead;
       simd_.multiply(product);
       product.addends[0] = {sums, block.columns};
     }

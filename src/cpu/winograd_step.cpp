@@ -199,7 +199,7 @@ class WinogradStep final : public Step {
                           .depth = channels,
                           .panel_depth = shape_.channels,
                           .panel_row = channel,
-                          .lookahead = &lookahead};
+                          .lookahead = lookahead.empty() ? nullptr : &lookahead};
     for (const auto& [weight, point] : products_order_) {
       product.a = {piece_at<float>(scratch, inputs_) + point * input_stride_, channels};
       product.b = weights_ + weight * matrix_floats + block.column * shape_.channels;

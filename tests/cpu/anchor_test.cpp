@@ -35,7 +35,7 @@ void expect_conv(const std::string& kernel, const std::vector<int64_t>& x_shape,
   const Graph graph{{x, residual}, outputs};
   SCOPED_TRACE(text(x->shape) + " by " + text(to_shape(w_shape)));
   EXPECT_TRUE(matches_reference(graph));
-  const std::string kernels = CpuRun(graph).kernels(random_inputs(graph));
+  const std::string kernels = kernels_of(graph);
   EXPECT_NE(kernels.find(kernel), std::string::npos) << kernels;
 }
 

@@ -24,6 +24,16 @@ std::vector<Tensor> outputs_of(const ir::Graph& graph, ir::Bindings bindings) {
   return outputs;
 }
 
+template <class Use>
+void for_each_instruction_set(const Use& use) {
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_STATIC_TARGET}) {
+    if (!(hwy::SupportedTargets() & target)) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    use(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<plan::Backend> CpuRun::make_backend() {
@@ -56,20 +66,25 @@ std::string CpuRun::kernels(const std::vector<Tensor>& inputs) {
   return names;
 }
 
+std::string kernels_of(const ir::Graph& graph) {
+  std::string names;
+  for_each_instruction_set(
+      [&](const char*) { names += CpuRun(graph).kernels(random_inputs(graph)); });
+  return names;
+}
+
 testing::AssertionResult matches_reference(const ir::Graph& graph, std::vector<Tensor> inputs,
                                            double tolerance) {
   if (inputs.empty()) inputs = random_inputs(graph);
   const std::vector<Tensor> expected = ir::interpret(graph, inputs);
-  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_STATIC_TARGET}) {
-    if (!(hwy::SupportedTargets() & target)) continue;
-    hwy::SetSupportedTargetsForTest(target);
+  testing::AssertionResult result = testing::AssertionSuccess();
+  for_each_instruction_set([&](const char* name) {
+    if (!result) return;
     CpuRun run(graph);
-    testing::AssertionResult result = is_close(run(inputs), expected, tolerance);
-    hwy::SetSupportedTargetsForTest(0);
-    if (!result)
-      return result << "\nwith " << hwy::TargetName(target) << "\n" << text(run.schedule());
-  }
-  return testing::AssertionSuccess();
+    result = is_close(run(inputs), expected, tolerance);
+    if (!result) result << "\nwith " << name << "\n" << text(run.schedule());
+  });
+  return result;
 }
 
 }  // namespace ingot::test

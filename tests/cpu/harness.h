@@ -30,6 +30,9 @@ class CpuRun {
   plan::Faults faults_;
 };
 
+/// The names of the kernels that a graph gets with any instruction set that the CPU has.
+std::string kernels_of(const ir::Graph& graph);
+
 /// Whether the CPU agrees with the reference interpreter, with each instruction set that it has.
 /// Without inputs it uses random ones.
 testing::AssertionResult matches_reference(const ir::Graph& graph, std::vector<Tensor> inputs = {},

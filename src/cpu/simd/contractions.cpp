@@ -20,14 +20,15 @@ constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 constexpr int64_t kLineFloats = 16;
 
-/// The part of a product that one call of the micro-kernel makes.
+/// Where the micro-kernel is, on its way down one panel.
 struct Patch {
-  int64_t row;
-  int64_t column;
-  int64_t last_lanes;  // The columns in the last vector.
+  const float* a;
   const float* b;
+  float* c;
+  std::array<const float*, 2> addends;
   const char* prefetch;
   int64_t prefetch_step;
+  int64_t last_lanes;  // The columns in the last vector.
 };
 
 template <int kRows, int kVectors>
@@ -51,13 +52,15 @@ struct MicroKernel {
   }
 
   template <bool kPartial>
-  static HWY_INLINE void finish(Sums& sums, const Product& product, const Patch& patch) {
+  static HWY_INLINE void finish(Sums& sums, const Product& product, Patch& patch) {
     const int64_t last_lanes = patch.last_lanes;
-    for (const Matrix<const float>& addend : product.addends) {
-      if (!addend.data) continue;
-      const float* from = addend.data + patch.row * addend.stride + patch.column;
+    INGOT_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const float*& from = patch.addends[i];
+      if (!from) continue;
+      const int64_t stride = product.addends[i].stride;
       INGOT_UNROLL
-      for (int r = 0; r < kRows; ++r, from += addend.stride) {
+      for (int r = 0; r < kRows; ++r, from += stride) {
         INGOT_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           sums[r][v] = sums[r][v] + (kPartial && v == kVectors - 1
@@ -76,7 +79,7 @@ struct MicroKernel {
       }
     }
     const int64_t stride = product.c.stride;
-    float* to = product.c.data + patch.row * stride + patch.column;
+    float*& to = patch.c;
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r, to += stride) {
       INGOT_UNROLL
@@ -90,8 +93,7 @@ struct MicroKernel {
     }
   }
 
-  static HWY_INLINE void prefetch_patch(const float* data, int64_t stride, const Patch& patch) {
-    data += patch.row * stride + patch.column;
+  static HWY_INLINE void prefetch_patch(const float* data, int64_t stride) {
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r, data += stride) {
       INGOT_UNROLL
@@ -99,12 +101,11 @@ struct MicroKernel {
     }
   }
 
-  static void run(const Product& product, const Patch& patch) {
+  static HWY_INLINE void make(const Product& product, Patch& patch) {
     constexpr int64_t kWidth = kVectors * kLanes;
-    prefetch_patch(product.c.data, product.c.stride, patch);
-    if (const auto& addend = product.addends[1]; addend.data) {
-      prefetch_patch(addend.data, addend.stride, patch);
-    }
+    if (product.lookahead) product.lookahead->advance();
+    prefetch_patch(patch.c, product.c.stride);
+    if (patch.addends[1]) prefetch_patch(patch.addends[1], product.addends[1].stride);
     Sums sums;
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r) {
@@ -112,12 +113,13 @@ struct MicroKernel {
       for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
     }
     const int64_t stride = product.a.stride;
-    const float* a = product.a.data + patch.row * stride;
+    const float* a = patch.a;
+    patch.a += kRows * stride;
     const float* a3 = kRows > 3 ? a + 3 * stride : a;
     const float* b = patch.b;
-    const char* prefetch = patch.prefetch;
+    const char*& prefetch = patch.prefetch;
     const int64_t prefetch_step = patch.prefetch_step;
-    for (int64_t left = product.depth / 4; left > 0; --left, a += 4, a3 += 4, b += 4 * kWidth) {
+    for (int64_t left = product.depth >> 2; left > 0; --left, a += 4, a3 += 4, b += 4 * kWidth) {
       INGOT_UNROLL
       for (int k = 0; k < 4; ++k) {
         if (k < kVectors) {
@@ -127,7 +129,7 @@ struct MicroKernel {
         step(sums, a + k, a3 + k, stride, b + k * kWidth);
       }
     }
-    for (int64_t left = product.depth % 4; left > 0; --left, ++a, ++a3, b += kWidth) {
+    for (int64_t left = product.depth & 3; left > 0; --left, ++a, ++a3, b += kWidth) {
       step(sums, a, a3, stride, b);
     }
     if (patch.last_lanes == kLanes) {
@@ -135,6 +137,14 @@ struct MicroKernel {
     } else {
       finish<true>(sums, product, patch);
     }
+  }
+
+  static void run(const Product& given, Patch& position, int64_t count) {
+    // Copies, which no store can alias.
+    const Product product = given;
+    Patch patch = position;
+    for (; count > 0; --count) make(product, patch);
+    position = patch;
   }
 };
 
@@ -154,23 +164,23 @@ void multiply(const Product& product) {
   Patch patch{};
   // Between them the patches of one panel fetch the next.
   patch.prefetch_step = std::min<int64_t>(64, (16 * kLanes + patches - 1) / patches);
-  for (; patch.column < product.columns; patch.column += kPanelWidth) {
-    const int64_t columns = std::min(kPanelWidth, product.columns - patch.column);
+  for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
+    const int64_t columns = std::min(kPanelWidth, product.columns - column);
     const int64_t vectors = (columns + kLanes - 1) / kLanes;
     patch.last_lanes = columns - (vectors - 1) * kLanes;
+    patch.a = product.a.data;
     patch.b = panel + product.panel_row * vectors * kLanes;
+    patch.c = product.c.data + column;
+    for (int i = 0; i < 2; ++i) {
+      if (product.addends[i].data) patch.addends[i] = product.addends[i].data + column;
+    }
     panel += product.panel_depth * kPanelWidth;
-    const bool is_last = patch.column + columns == product.columns;
+    const bool is_last = column + columns == product.columns;
     const float* next = is_last ? product.next_b : panel + product.panel_row * kPanelWidth;
     patch.prefetch = reinterpret_cast<const char*>(next ? next : patch.b);
-    patch.row = 0;
-    for (int64_t i = 0; i < patches; ++i) {
-      const int64_t rows = height + (i < taller);
-      if (product.lookahead) product.lookahead->advance();
-      kKernels[(vectors - 1) * kProductRows + rows - 1](product, patch);
-      patch.row += rows;
-      patch.prefetch += product.depth / 4 * vectors * patch.prefetch_step;
-    }
+    const auto* kernels = &kKernels[(vectors - 1) * kProductRows];
+    if (taller > 0) kernels[height](product, patch, taller);
+    kernels[height - 1](product, patch, patches - taller);
   }
 }
 

@@ -23,6 +23,8 @@ class Lookahead {
     total_lines_ += rows * lines;
   }
 
+  bool empty() const { return count_ == 0; }
+
   /// Spreads the regions over this many calls of `advance`.
   void pace(int64_t calls) { pace_ = std::min(kMostAtOnce, (total_lines_ + calls - 1) / calls); }
 

@@ -99,7 +99,7 @@ struct Product {
   Matrix<float> c;
   std::array<Matrix<const float>, 2> addends;
   const Bounds* bounds = nullptr;
-  Lookahead* lookahead = nullptr;  // Advances once for each call of the micro-kernel.
+  Lookahead* lookahead = nullptr;  // Advances once for each patch of a panel.
 };
 
 /// Where finished pixels go: results[p][c] = clamp(value + bias[c] + residuals[p][c]).
