@@ -21,6 +21,10 @@ class Lowering {
   size_t step_count() const { return step_count_; }
 
   const Item& get(Variable variable);
+  /// Whether `get` has the answer without asking an earlier stage.
+  bool has(Variable variable) const {
+    return variable == kAbsent || program_.constants[variable].tensor || items_.contains(variable);
+  }
 
   /// Sets the step's outputs, or throws ModelError, NeedsContent or NeedsHost.
   void lower(const Step& step, bool may_recall);

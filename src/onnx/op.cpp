@@ -66,8 +66,15 @@ const Value& Op::recall_input(size_t input) {
   throw NeedsContent{memory_, wanted};
 }
 
+const Value& Op::small_input(size_t input) const {
+  constexpr int64_t kMaxCount = 1 << 16;
+  const Value& x = (*this)[input];
+  if (x->size().hint() > kMaxCount) fail("input {} has more than {} elements", input, kMaxCount);
+  return x;
+}
+
 std::vector<Dim> Op::dims(size_t input) {
-  const Value x = ir::cast((*this)[input], DType::I64);
+  const Value x = ir::cast(small_input(input), DType::I64);
   if (auto known = ir::known_dims(x)) return std::move(*known);
   return ir::known_dims(ir::cast(recall_input(input), DType::I64)).value();
 }
@@ -80,7 +87,7 @@ Dim Op::dim(size_t input) {
 std::vector<int64_t> Op::integers(size_t input) { return ir::specialize(dims(input)); }
 
 std::vector<double> Op::reals(size_t input) {
-  if (const auto known = ir::known_tensor((*this)[input])) return ir::to_reals(*known);
+  if (const auto known = ir::known_tensor(small_input(input))) return ir::to_reals(*known);
   return ir::to_reals(ir::known_tensor(recall_input(input)).value());
 }
 

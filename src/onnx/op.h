@@ -93,6 +93,7 @@ class Op {
  private:
   template <class T>
   const T* attribute(std::string_view name) const;
+  const Value& small_input(size_t input) const;
   Item& memory(size_t key);
   /// Stops, to read this input and the other small ones, unless that has been done.
   const Value& recall_input(size_t input);

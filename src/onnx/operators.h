@@ -28,6 +28,7 @@ Operators shape_operators();
 Operators indexing_operators();
 Operators reduction_operators();
 Operators linear_operators();
+Operators quantized_operators();
 Operators normalization_operators();
 Operators pooling_operators();
 Operators resize_operators();

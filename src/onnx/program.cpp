@@ -14,7 +14,7 @@ namespace ingot::onnx {
 namespace {
 
 constexpr int kMaxNesting = 64;
-constexpr size_t kMaxNodes = 2'000'000;
+constexpr size_t kMaxNodes = 1'000'000;
 
 /// The names that a graph or a function's body defines.
 struct Scope {

@@ -63,7 +63,10 @@ class StageBuilder {
     const Block& block = *progress.block;
     std::vector<bool> done = progress.done;
     for (size_t i = 0; i < block.steps.size(); ++i) done[i] = done[i] || advance(block.steps[i]);
-    if (waiting_.empty()) return add_results(block);
+    if (waiting_.empty()) {
+      &block == &program_.main ? add_model_outputs(block) : add_results(block);
+      return add_finished(block, {});
+    }
 
     std::unordered_set<Variable> needed(block.outputs.begin(), block.outputs.end());
     for (const Step* step : waiting_) needed.insert(step->needs.begin(), step->needs.end());
@@ -124,11 +127,20 @@ class StageBuilder {
 
   // Steps.
 
+  /// The host appends to a sequence from an earlier stage, so that no stage depends on its length.
+  bool only_passes_sequence_on(const Step& step) const {
+    const bool appends = step.op->name == "SequenceInsert" && step.inputs.size() == 2;
+    const bool copies = step.op->name == "Identity" && step.inputs.size() == 1;
+    return (appends || copies) && !lowering_.has(step.inputs[0]) &&
+           slots_[step.inputs[0]].kind == Kind::Sequence;
+  }
+
   /// Whether the step is done once the stage has run.
   bool advance(const Step& step) {
     bool is_hosted = false;
     if (std::ranges::none_of(step.needs, [&](Variable need) { return missing_.contains(need); })) {
       try {
+        if (only_passes_sequence_on(step)) throw NeedsHost{};
         lowering_.lower(step, true);
         std::ranges::copy(step.outputs, std::back_inserter(computed_));
         return true;
@@ -136,7 +148,7 @@ class StageBuilder {
         for (const Value& x : stop.wanted) wanted_.insert(x->fingerprint);
         memories_.emplace_back(step.memory, Item(std::move(stop.memory)));
       } catch (const NeedsHost&) {
-        if (step.op->name != "If" && step.op->name != "Loop") {
+        if (!step.blocks.empty() && step.op->name != "If" && step.op->name != "Loop") {
           fail("{}: sizes in its subgraph may not depend on data", step.title());
         }
         stage_.hosted.push_back(&step);
@@ -179,12 +191,15 @@ class StageBuilder {
   }
 
   void add_results(const Block& block) {
+    for (const Variable output : block.outputs) {
+      stage_.results.push_back(lowering_.has(output) ? recipe_of(lowering_.get(output), false)
+                                                     : Recipe{.untouched = output});
+    }
+  }
+
+  void add_model_outputs(const Block& block) {
     for (const Variable output : block.outputs) lowering_.get(output);
     for (size_t i = 0; i < block.outputs.size(); ++i) {
-      if (&block != &program_.main) {
-        stage_.results.push_back(recipe_of(lowering_.get(block.outputs[i]), false));
-        continue;
-      }
       const Value output = lowering_.model_output(i);
       Recipe& recipe = stage_.results.emplace_back();
       if (output->size().is(0)) {
@@ -193,7 +208,6 @@ class StageBuilder {
         recipe = {{Kind::Stored}, output->shape, {}, add_output(output)};
       }
     }
-    add_finished(block, {});
   }
 
   size_t add_output(const Value& x) {

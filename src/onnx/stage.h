@@ -53,6 +53,8 @@ struct Recipe {
   /// The host needs the content.
   bool is_read = false;
   std::vector<Recipe> elements;
+  /// In place of all that: a variable that the stage has not looked at.
+  Variable untouched = kAbsent;
 
   /// `copies` has, at the place of each source that is read, its copy on the host.
   Slot follow(ir::Bindings bindings, std::span<const Tensor> sources,
@@ -76,7 +78,7 @@ struct Stage {
   /// The sources that the host reads after the graph has run.
   std::vector<size_t> reads;
   std::vector<std::pair<Variable, Recipe>> definitions;
-  /// The Ifs and Loops to run from the host after that.
+  /// The steps to run from the host after that: If, Loop, and those that only pass a sequence on.
   std::vector<const Step*> hosted;
   /// The variables that nothing needs any more.
   std::vector<Variable> finished;

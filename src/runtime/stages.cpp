@@ -12,7 +12,7 @@
 #include "ir/elements.h"
 #include "ir/fold.h"
 #include "ir/ops.h"
-#include "onnx/fail.h"
+#include "onnx/operators.h"
 #include "onnx/ops/control.h"
 #include "onnx/stage.h"
 #include "support/log.h"
@@ -297,8 +297,11 @@ class Run {
     if (!stage.reads.empty()) wait();
 
     std::vector<Slot> results;
-    for (const onnx::Recipe& recipe : stage.results)
-      results.push_back(recipe.follow(bindings, sources, copies));
+    for (const onnx::Recipe& recipe : stage.results) {
+      results.push_back(recipe.untouched != onnx::kAbsent
+                            ? slots_[recipe.untouched]
+                            : recipe.follow(bindings, sources, copies));
+    }
     for (const auto& [variable, recipe] : stage.definitions)
       slots_[variable] = recipe.follow(bindings, sources, copies);
     for (const onnx::Variable variable : stage.finished) slots_[variable] = {};
@@ -309,15 +312,25 @@ class Run {
 
   // Control flow.
 
+  std::vector<Slot> results_of(const Step& step) {
+    if (step.op->name == "Loop") return run_loop(step);
+    Slot first = get(step.inputs.at(0));
+    if (step.op->name == "If")
+      return run_block(step.block(integer(first) != 0 ? "then_branch" : "else_branch"), {});
+    if (step.op->name == "SequenceInsert") {
+      Slot element = get(step.inputs[1]);
+      const bool is_tensor = element.kind != Kind::Nothing && element.kind != Kind::Sequence;
+      if (first.kind != Kind::Sequence || !is_tensor)
+        onnx::fail("it needs a sequence and a tensor");
+      first.elements.push_back(std::move(element));
+    }
+    return {std::move(first)};
+  }
+
   void run_hosted(const Step& step) {
     try {
-      std::vector<Slot> results =
-          step.blocks.contains("body")
-              ? run_loop(step)
-              : run_block(step.block(integer(get(step.inputs.at(0))) != 0 ? "then_branch"
-                                                                          : "else_branch"),
-                          {});
-      if (results.size() < step.outputs.size()) onnx::fail("its subgraph has too few outputs");
+      std::vector<Slot> results = results_of(step);
+      if (results.size() < step.outputs.size()) onnx::fail("it has too many outputs");
       for (size_t i = 0; i < step.outputs.size(); ++i) {
         if (step.outputs[i] != onnx::kAbsent) slots_[step.outputs[i]] = std::move(results[i]);
       }

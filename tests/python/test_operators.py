@@ -236,6 +236,47 @@ def test_microsoft_operators(case):
     check_node(f"com.microsoft.{op}", inputs, outputs, **attributes)
 
 
+STEP, ZERO = np.float32(0.05), np.uint8(120)
+A, B = ([levels(np.uint8, *shape), STEP, ZERO] for shape in [(2, 3, 4, 6), (2, 1, 4, 6)])
+LEFT, RIGHT = levels(np.uint8, 3, 300), levels(np.uint8, 300, 4)
+SCALES = np.abs(noise(4)) / 100
+BLOCKS = [noise(2, 40), levels(np.uint8, 5, 3, 8), noise(15)]
+FOUR_BITS = {"K": 40, "N": 5, "bits": 4, "block_size": 16}
+
+QUANTIZED = [
+    ("DynamicQuantizeMatMul", [noise(3, 300), RIGHT, SCALES, np.full(4, ZERO), noise(4)], {}),
+    ("MatMulIntegerToFloat", [LEFT, RIGHT, STEP, SCALES, ZERO, np.full(4, ZERO), noise(4)], {}),
+    ("QGemm", [LEFT, STEP, ZERO, RIGHT.T, STEP, ZERO, np.int32([5, 0, -900, 1])], {"transB": 1}),
+    ("MatMulNBits", BLOCKS, FOUR_BITS),
+    ("MatMulNBits", [*BLOCKS, levels(np.uint8, 10)], FOUR_BITS),
+    ("QLinearAdd", [*A, *B, np.float32(0.0713), ZERO], {}),
+    ("QLinearMul", [*A, *B, np.float32(0.3171), ZERO], {}),
+    ("QLinearConcat", [np.float32(0.0713), ZERO, *A, *B], {"axis": 1}),
+    ("QLinearSigmoid", [*A, np.float32(0.004), np.uint8(0)], {}),
+    ("QLinearLeakyRelu", [*A, np.float32(0.0313), ZERO], {"alpha": 0.3}),
+    ("QLinearGlobalAveragePool", [*A, np.float32(0.0113), ZERO], {"channels_last": 0}),
+]
+
+
+@pytest.mark.parametrize("case", QUANTIZED, ids=[case[0] for case in QUANTIZED])
+def test_quantized_microsoft_operators(case):
+    op, inputs, attributes = case
+    check_node(f"com.microsoft.{op}", inputs, **attributes)
+
+
+@pytest.mark.parametrize("attributes", [{}, {"do_rotary": 1}, {"local_window_size": 2}])
+@pytest.mark.parametrize(("past", "count"), [(0, 5), (6, 1)])
+def test_group_query_attention(past, count, attributes):
+    qkv = [noise(2, count, heads * 16, seed=i) for i, heads in enumerate([4, 2, 2])]
+    cache = [noise(2, 2, past, 16, seed=seed) for seed in range(2)]
+    lengths = [np.int32([past + count - 1] * 2), np.array(past + count, np.int32)]
+    angles = [np.cos(noise(9, 8)), np.sin(noise(9, 8))] if "do_rotary" in attributes else []
+    inputs = [*qkv, *cache, *lengths, *angles]
+    check_node(
+        "com.microsoft.GroupQueryAttention", inputs, 3, num_heads=4, kv_num_heads=2, **attributes
+    )
+
+
 def test_local_functions():
     model = parse(
         """g (float[2,3] x) => (y) {

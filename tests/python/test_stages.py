@@ -94,7 +94,7 @@ def test_branch_on_data_with_stops_inside():
 
 
 @pytest.mark.parametrize("rounds", [0, 3, 50])
-def test_nested_loops_over_a_sequence(rounds):
+def test_nested_loops_over_a_sequence(rounds, compiled):
     model = parse(
         """g (float[n,3] x) => (y) {
             shape = Shape(x)
@@ -115,6 +115,7 @@ def test_nested_loops_over_a_sequence(rounds):
         **{"zero": 0, "zeros": [0], "yes": True},
     )
     check(model, {"x": noise(rounds, 3)})
+    assert len(compiled) < 25
 
 
 def test_each_round_reads_its_own_sizes():

@@ -30,6 +30,11 @@ Value scores_of(const Op& op, const Value& q, const Value& k) {
   return contract(q, shared_heads(k, q)) * scale_of(op, q);
 }
 
+Value soft_capped(const Op& op, const Value& scores) {
+  const double cap = op.real("softcap", 0);
+  return cap > 0 ? tanh(scores / cap) * cap : scores;
+}
+
 Value weighted_values(const Value& weights, const Value& v) {
   return matrix_product(weights, shared_heads(v, weights));
 }
@@ -82,8 +87,7 @@ Outputs attention(Op& op) {
   const Value v = after_past(op.optional(5), heads(2, "kv_num_heads"));
 
   const Value raw = scores_of(op, q, k);
-  const double cap = op.real("softcap", 0);
-  const Value capped = cap > 0 ? tanh(raw / cap) * cap : raw;
+  const Value capped = soft_capped(op, raw);
   const Value bias = attention_bias(op, q, k);
   const Value biased = plus_optional(capped, bias);
   Value weights = softmax(biased, {3});
@@ -183,7 +187,7 @@ Value rotate(const Op& op, const Value& x, const Value& cos, const Value& sin,
   const Dim pairs = with_rank(cos, 3)->shape[2];
   const Dim turned = op.integer("rotary_embedding_dim", 0);
   if (turned != 0 && turned != 2 * pairs) fail("the caches do not suit rotary_embedding_dim");
-  const bool is_interleaved = op.flag("interleaved");
+  const bool is_interleaved = op.flag("interleaved") || op.flag("rotary_interleaved");
   const int64_t step = is_interleaved ? 2 : 1;
   const Value a = slice(heads, 3, 0, pairs, step);
   const Value b = slice(heads, 3, is_interleaved ? 1 : pairs, pairs, step);
@@ -213,6 +217,49 @@ Outputs microsoft_rotary_embedding(Op& op) {
   const Dim heads = op.flag("num_heads") ? op.integer("num_heads")
                                          : x->shape.back() / (2 * with_rank(op[2], 2)->shape[1]);
   return rotate(op, x, cached_angles(op[2], places), cached_angles(op[3], places), heads);
+}
+
+/// Each sequence of the batch has its own length, and its new keys follow its own old ones.
+Outputs group_query_attention(Op& op) {
+  for (size_t input = 11; input < op.input_count(); ++input) {
+    if (op.has(input)) fail("input {} is not supported", input);
+  }
+  if (op.integer("smooth_softmax", 0) > 0) fail("smooth_softmax is not supported");
+  const Shape heads = {op.integer("num_heads"), op.integer("kv_num_heads"),
+                       op.integer("kv_num_heads")};
+  std::vector<Value> qkv;
+  if (op.has(1)) {
+    for (size_t i = 0; i < 3; ++i) qkv.push_back(split_heads(op[i], heads[i]));
+  } else {
+    qkv = split(split_heads(op[0], heads[0] + 2 * heads[1]), 1, heads);
+  }
+  const Dim count = qkv[0]->shape[2];
+  const Dim total = op.dim(6);
+  const Value lengths = along(cast(op[5], DType::I64), 0, 4) + 1;
+  const Value offset = count == total ? number(0) : lengths - number(count);
+  const Value places = positions(count, 2, 4) + offset;
+  if (op.flag("do_rotary")) {
+    const Value turns = op.has(9) ? op[9] : merge_axes(places, 1, 4);
+    for (size_t i = 0; i < 2; ++i)
+      qkv[i] =
+          rotate(op, qkv[i], cached_angles(op[7], turns), cached_angles(op[8], turns), heads[i]);
+  }
+  for (size_t i = 1; i < 3; ++i) {
+    const Value past = op.has(2 + i) ? with_rank(op[2 + i], 4) : slice(qkv[i], 2, 0, 0);
+    const Value cache = pad_axis(past, 2, 0, larger(total - past->shape[2], 0));
+    qkv[i] =
+        scatter(cache, broadcast(checked_index(places, cache->shape[2]), qkv[i]->shape), qkv[i], 2);
+  }
+
+  const Value distances = key_distances(qkv[0], qkv[1], offset);
+  Value is_allowed =
+      both(at_most(distances, number(0)), less(positions(qkv[1]->shape[2], 3, 4), lengths));
+  if (const int64_t size = op.integer("local_window_size", -1); size >= 0) {
+    is_allowed = both(is_allowed, less(number(-size), distances));
+  }
+  const Value bias = plus_optional(as_bias(is_allowed, -kInfinity, qkv[0]), op.optional(10));
+  const Value weights = softmax(soft_capped(op, scores_of(op, qkv[0], qkv[1])) + bias, {3});
+  return {join_heads(weighted_values(weights, qkv[2])), qkv[1], qkv[2]};
 }
 
 Outputs linear_attention(Op& op) {
@@ -254,6 +301,8 @@ constexpr Operator kOperators[] = {
     {"RotaryEmbedding", rotary_embedding},
     {"ai.onnx.preview.FlexAttention", flex_attention},
     {"com.microsoft.Attention", projected_attention, "Not `do_rotary` or a shared cache buffer."},
+    {"com.microsoft.GroupQueryAttention", group_query_attention,
+     "Not head sinks, a smooth softmax or a quantised cache."},
     {"com.microsoft.MultiHeadAttention", multi_head_attention,
      "Not packed inputs or a shared cache buffer."},
     {"com.microsoft.RotaryEmbedding", microsoft_rotary_embedding, "Not packed batches."},

@@ -51,16 +51,8 @@ Outputs dequantize_linear(Op& op) {
 }
 
 Outputs dynamic_quantize_linear(Op& op) {
-  const Value& x = op[0];
-  const auto extreme = [&](ReduceOp which) {
-    return reshape(reduce(which, x, axes_from(0, x->rank())), {});
-  };
-  const Value low = minimum(extreme(ReduceOp::Min), like(0, x));
-  const Value range = relu(extreme(ReduceOp::Max)) - low;
-  const Value scale = select(equal(range, like(0, x)), like(1, x), range / 255);
-  const Item zero_point = quantize(abs(low) / scale, nullptr, ElementType::U8);
-  return {quantize(x / scale, cast(zero_point.tensor, DType::F32), ElementType::U8), scale,
-          zero_point};
+  const auto [levels, scale, zero_point] = quantize_to_own_range(op[0]);
+  return {levels, scale, zero_point};
 }
 
 constexpr std::string_view kQuantized = "Computed in floating point.";

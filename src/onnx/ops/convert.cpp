@@ -179,4 +179,16 @@ Item quantize(const Value& scaled, const Value& zero_point, ElementType type, bo
   return {cast(clamp(level, lowest, lowest + levels - 1), stored), type};
 }
 
+Quantized quantize_to_own_range(const Value& x) {
+  const auto extreme = [&](ReduceOp which) {
+    return reshape(reduce(which, x, axes_from(0, x->rank())), {});
+  };
+  const Value low = minimum(extreme(ReduceOp::Min), like(0, x));
+  const Value range = relu(extreme(ReduceOp::Max)) - low;
+  const Value scale = select(equal(range, like(0, x)), like(1, x), range / 255);
+  const Value zero_point = quantize(abs(low) / scale, nullptr, ElementType::U8).tensor;
+  return {quantize(x / scale, cast(zero_point, DType::F32), ElementType::U8).tensor, scale,
+          zero_point};
+}
+
 }  // namespace ingot::onnx

@@ -32,4 +32,13 @@ Item convert(const ir::Value& numbers, ElementType type, Rounding rounding = {})
 Item quantize(const ir::Value& scaled, const ir::Value& zero_point, ElementType type,
               bool saturate = true);
 
+struct Quantized {
+  ir::Value levels;
+  ir::Value scale;
+  ir::Value zero_point;
+};
+
+/// To U8, as DynamicQuantizeLinear does.
+Quantized quantize_to_own_range(const ir::Value& x);
+
 }  // namespace ingot::onnx

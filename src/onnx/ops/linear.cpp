@@ -1,7 +1,8 @@
+#include "onnx/ops/linear.h"
+
 #include <algorithm>
 
 #include "onnx/ops/activations.h"
-#include "onnx/ops/convert.h"
 #include "onnx/ops/einsum.h"
 #include "onnx/ops/window.h"
 
@@ -58,16 +59,6 @@ Value convolve(const Value& x, const Value& w, const Window& window, int64_t gro
                  joined({{x->shape[0], w->shape[0]}, extents(windows, 2, rank)}));
 }
 
-Value convolve(const Op& op, const Value& x, const Value& w) {
-  const Window window =
-      sliding_window(op, x, ir::specialize(extents(with_rank(w, 3, kAnyRank), 2)));
-  return convolve(x, w, window, op.integer("group", 1));
-}
-
-Value plus_channel_bias(const Value& x, const Value& bias) {
-  return bias ? x + along(bias, 1, x->rank()) : x;
-}
-
 Outputs convolution(Op& op) {
   return plus_channel_bias(convolve(op, op[0], op[1]), op.optional(2));
 }
@@ -120,91 +111,6 @@ Outputs causal_conv_with_state(Op& op) {
   return {y, slice(history, 2, x->shape[2], size - 1)};
 }
 
-// Products of quantised tensors.
-
-/// So many products of two differences of 8-bit levels add up exactly in F32, whose kernels are
-/// far faster than a general integer one.
-constexpr int64_t kExactTerms = 256;
-
-/// The sum of `part(start, count)` over pieces of `extent` that each hold few enough terms.
-Value exact_sum(const Dim& extent, int64_t terms_each,
-                const std::function<Value(const Dim&, const Dim&)>& part) {
-  const int64_t length = std::max<int64_t>(kExactTerms / terms_each, 1);
-  const int64_t pieces = std::max<int64_t>(ceil_div(extent, length).specialize(), 1);
-  Value total;
-  for (int64_t i = 0; i < pieces; ++i) {
-    const Dim count = i + 1 < pieces ? length : extent - i * length;
-    total = plus_optional(cast(part(i * length, count), DType::I32), total);
-  }
-  return total;
-}
-
-/// A scale or zero point, of which there is one in all or one for each position of `axis`.
-Value parameter(const Op& op, size_t input, int axis, int rank) {
-  if (!op.has(input)) return ir::scalar(0);
-  const Value values = cast(numbers_of(op.item(input)), DType::F32);
-  if (values->size().is(1)) return reshape(values, {});
-  return values->rank() == 1 ? along(values, axis, rank) : values;
-}
-
-Value centred(const Op& op, size_t input, size_t zero_point, int axis) {
-  return cast(numbers_of(op.item(input)), DType::F32) -
-         parameter(op, zero_point, axis, op[input]->rank());
-}
-
-Value exact_product(const Value& a, const Value& b) {
-  const int a_axis = with_rank(a, 1, kAnyRank)->rank() - 1;
-  const int b_axis = std::max(with_rank(b, 1, kAnyRank)->rank() - 2, 0);
-  if (a->shape[a_axis] != b->shape[b_axis]) {
-    fail("cannot multiply {} by {}", ir::text(a->shape), ir::text(b->shape));
-  }
-  return exact_sum(a->shape[a_axis], 1, [&](const Dim& start, const Dim& count) {
-    return matrix_product(slice(a, a_axis, start, count), slice(b, b_axis, start, count));
-  });
-}
-
-Value exact_convolution(const Op& op, const Value& x, const Value& w) {
-  const int64_t taps = ir::product(extents(w, 2)).specialize();
-  if (w->shape[1] * taps <= kExactTerms) return cast(convolve(op, x, w), DType::I32);
-  if (taps > kExactTerms || op.integer("group", 1) != 1 || x->shape.at(1) != w->shape[1]) {
-    return convolve(op, cast(x, DType::I32), cast(w, DType::I32));
-  }
-  return exact_sum(w->shape[1], taps, [&](const Dim& start, const Dim& count) {
-    return convolve(op, slice(x, 1, start, count), slice(w, 1, start, count));
-  });
-}
-
-Outputs matmul_integer(Op& op) {
-  return exact_product(centred(op, 0, 2, -2), centred(op, 1, 3, -1));
-}
-
-Outputs conv_integer(Op& op) {
-  return exact_convolution(op, centred(op, 0, 2, 1), centred(op, 1, 3, 0));
-}
-
-/// From sums of products of levels to the levels of the result.
-Item requantize(const Op& op, const Value& sums, int a_axis, int b_axis) {
-  const int rank = sums->rank();
-  const Value scale = parameter(op, 1, a_axis, rank) * parameter(op, 4, b_axis, rank) /
-                      parameter(op, 6, a_axis, rank);
-  return quantize(cast(sums, DType::F32) * scale, parameter(op, 7, a_axis, rank), op.type(7));
-}
-
-Outputs qlinear_matmul(Op& op) {
-  const Value a = centred(op, 0, 2, -2);
-  const Value b = centred(op, 3, 5, -1);
-  const auto is_integer = [&](size_t input) {
-    return op.type(input) == element_type(op[input]->dtype);
-  };
-  return requantize(op, is_integer(0) && is_integer(3) ? exact_product(a, b) : matrix_product(a, b),
-                    -2, -1);
-}
-
-Outputs qlinear_conv(Op& op) {
-  const Value sums = exact_convolution(op, centred(op, 0, 2, 1), centred(op, 3, 5, 0));
-  return requantize(op, plus_channel_bias(sums, op.optional(8)), 1, 1);
-}
-
 /// Gaussian elimination with partial pivoting, which leaves each pivot's row in its place.
 Outputs determinant(Op& op) {
   Value rest = with_rank(op[0], 2, kAnyRank);
@@ -229,24 +135,28 @@ Outputs determinant(Op& op) {
   return reshape(result, extents(result, 0, rows));
 }
 
-constexpr std::string_view kExact = "Exact, on the floating-point kernels.";
-
 constexpr Operator kOperators[] = {
     {"CausalConvWithState", causal_conv_with_state},
     {"Conv", convolution},
-    {"ConvInteger", conv_integer, kExact},
     {"ConvTranspose", conv_transpose, "Up to three spatial axes; not float64."},
     {"Det", determinant, "Up to 256 rows."},
     {"Einsum", [](Op& op) -> Outputs { return einsum(op.text("equation", ""), op.tensors()); }},
     {"Gemm", gemm},
     {"MatMul", [](Op& op) -> Outputs { return matrix_product(op[0], op[1]); }},
-    {"MatMulInteger", matmul_integer, kExact},
-    {"QLinearConv", qlinear_conv, kExact},
-    {"QLinearMatMul", qlinear_matmul, kExact},
     {"com.microsoft.FusedMatMul", fused_matmul, "Not transBatchA or transBatchB."},
 };
 
 }  // namespace
+
+Value convolve(const Op& op, const Value& x, const Value& w) {
+  const Window window =
+      sliding_window(op, x, ir::specialize(extents(with_rank(w, 3, kAnyRank), 2)));
+  return convolve(x, w, window, op.integer("group", 1));
+}
+
+Value plus_channel_bias(const Value& x, const Value& bias) {
+  return bias ? x + along(bias, 1, x->rank()) : x;
+}
 
 Operators linear_operators() { return kOperators; }
 
