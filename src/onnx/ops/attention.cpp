@@ -27,7 +27,8 @@ Value scale_of(const Op& op, const Value& q) {
 }
 
 Value scores_of(const Op& op, const Value& q, const Value& k) {
-  return contract(q, shared_heads(k, q)) * scale_of(op, q);
+  const Value products = contract(q, shared_heads(k, q));
+  return products * scale_of(op, q);
 }
 
 Value soft_capped(const Op& op, const Value& scores) {

@@ -202,8 +202,8 @@ Outputs deform_conv(Op& op) {
                                    joined({{offset_groups}, kernel}));
     return move_axis(split, count + 1, -1);
   };
-  const Value offsets =
-      split_axis(with_rank(op[2], x->rank()), 1, {op[2]->shape[1] / count, count});
+  const Dim offset_count = with_rank(op[2], x->rank())->shape[1];
+  const Value offsets = split_axis(op[2], 1, {offset_count / count, count});
 
   Taps taps = {{positions(x->shape[0], 0, rank), op.has(4) ? per_sample(op[4]) : nullptr}};
   for (int i = 0; i < count; ++i) {
