@@ -123,6 +123,12 @@ int64_t Op::integer(std::string_view name, std::optional<int64_t> fallback) cons
   return *fallback;
 }
 
+bool Op::flag(std::string_view name, bool fallback) const {
+  const int64_t value = integer(name, fallback ? 1 : 0);
+  if (value != 0 && value != 1) fail("{} must be 0 or 1, not {}", name, value);
+  return value == 1;
+}
+
 double Op::real(std::string_view name, double fallback) const {
   const auto* value = attribute<float>(name);
   return value != nullptr ? *value : fallback;

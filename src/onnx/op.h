@@ -73,9 +73,7 @@ class Op {
   // Attributes.
 
   bool has(std::string_view name) const { return step_.attributes.contains(name); }
-  bool flag(std::string_view name, bool fallback = false) const {
-    return integer(name, fallback ? 1 : 0) != 0;
-  }
+  bool flag(std::string_view name, bool fallback = false) const;
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = std::nullopt) const;
   double real(std::string_view name, double fallback) const;
   std::string text(std::string_view name, std::string_view fallback) const;

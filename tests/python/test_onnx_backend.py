@@ -1,6 +1,5 @@
 """ONNX's own node cases. Each passes, or is on the list of refusals and is refused cleanly."""
 
-import os
 import warnings
 from pathlib import Path
 
@@ -9,11 +8,11 @@ import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
+from onnx_text import DEVICE, check
 
 import ingot
 from ingot import backend
 
-DEVICE = os.environ.get("INGOT_TEST_DEVICE", "cpu")
 LINES = Path(__file__).with_name("onnx_refusals.txt").read_text().splitlines()
 REFUSALS = {line for line in LINES if line and not line.startswith("#")}
 
@@ -22,6 +21,13 @@ WIDER_LIMITS = {
     "attention_4d_causal_fp16_expanded": {"rtol": 2e-3},
     "dft_inverse": {"atol": 1e-6},
     "dft_inverse_opset19": {"atol": 1e-6},
+}
+
+# The values stored for these go against ONNX Runtime, which is followed instead.
+DISPUTED = {
+    "maxunpool_export_with_output_shape",
+    "resize_downsample_scales_cubic_align_corners",
+    "resize_downsample_scales_linear_align_corners",
 }
 
 with warnings.catch_warnings(action="ignore"):
@@ -44,7 +50,7 @@ def run(case):
         yield prepared.run([as_array(x) for x in inputs]), [as_array(y) for y in expected]
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSALS))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSALS - DISPUTED))
 def test_case(name):
     case = CASES[name]
     for outputs, expected in run(case):
@@ -60,6 +66,12 @@ def test_case(name):
 def test_refusal(name):
     with pytest.raises(ingot.ModelError):
         list(run(CASES[name]))
+
+
+@pytest.mark.parametrize("name", sorted(DISPUTED))
+def test_disputed_case(name):
+    model, ((inputs, _),) = CASES[name].model, CASES[name].data_sets
+    check(model, {info.name: x for info, x in zip(model.graph.input, inputs, strict=True)})
 
 
 def test_refusals_are_few():

@@ -215,8 +215,9 @@ Outputs microsoft_rotary_embedding(Op& op) {
   const Value& x = with_rank(op[0], 3, 4);
   const Value places =
       op[1]->rank() == 2 ? op[1] : reshape(op[1], {}) + positions(x->shape[x->rank() - 2], 1, 2);
-  const Dim heads = op.flag("num_heads") ? op.integer("num_heads")
-                                         : x->shape.back() / (2 * with_rank(op[2], 2)->shape[1]);
+  const Dim heads = op.integer("num_heads", 0) != 0
+                        ? op.integer("num_heads")
+                        : x->shape.back() / (2 * with_rank(op[2], 2)->shape[1]);
   return rotate(op, x, cached_angles(op[2], places), cached_angles(op[3], places), heads);
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include "onnx/ops/window.h"
 
@@ -97,12 +96,7 @@ Outputs max_unpool(Op& op) {
     const WindowAxis& w = window[i];
     shape[i + 2] = (shape[i + 2] - 1) * w.stride + w.size - w.before - w.after;
   }
-  if (op.has(2)) {
-    const Shape inferred = std::exchange(shape, op.dims(2));
-    if (op.opset() >= 22 && shape != inferred) {
-      fail("runtimes disagree on what indices mean under an output_shape that enlarges the result");
-    }
-  }
+  if (op.has(2)) shape = op.dims(2);
   const Dim size = ir::product(shape);
   const Value indices = checked_index(along(op[1], 0, 1), size);
   return reshape(scatter(ir::full({size}, 0, x->dtype), indices, along(x, 0, 1), 0), shape);
@@ -140,9 +134,7 @@ constexpr Operator kOperators[] = {
      [](Op& op) -> Outputs { return reduce(ReduceOp::Max, op[0], spatial_axes(op[0])); }},
     {"LpPool", lp_pool},
     {"MaxPool", max_pool},
-    {"MaxUnpool", max_unpool,
-     "Indices count in `output_shape`, as in ONNX Runtime. From opset 22, whose test case counts "
-     "otherwise, a shape other than the inferred one is refused."},
+    {"MaxUnpool", max_unpool},
 };
 
 }  // namespace

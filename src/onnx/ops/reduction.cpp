@@ -19,7 +19,11 @@ Value drop_axes_unless_kept(const Op& op, const Value& x, const Axes& axes) {
 template <Value (*kReduce)(const Value&, const Axes&)>
 Outputs reduction(Op& op) {
   const Value& x = op[0];
-  Axes axes = normal_axes(op.dims(1, "axes"), x->rank());
+  Axes axes;
+  for (const Dim& given : op.dims(1, "axes")) {
+    const int axis = normal_axis(given.specialize(), x->rank());
+    if (std::ranges::count(axes, axis) == 0) axes.push_back(axis);
+  }
   if (axes.empty() && !op.flag("noop_with_empty_axes")) axes = axes_from(0, x->rank());
   return drop_axes_unless_kept(op, cast(kReduce(x, axes), x->dtype), axes);
 }

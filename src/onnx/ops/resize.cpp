@@ -50,7 +50,7 @@ Method method_of(const Op& op) {
 }
 
 /// Where each position of the result lies in the source, as [to, 1].
-Value source_coordinates(const Op& op, std::string_view mode, const AxisChange& change) {
+Value source_coordinates(std::string_view mode, const AxisChange& change) {
   const Value x = positions(change.to, 0, 2, DType::F32);
   const Value scale = change.factor();
   const Value from = number(change.from, DType::F32);
@@ -64,8 +64,7 @@ Value source_coordinates(const Op& op, std::string_view mode, const AxisChange& 
 
   const Value is_single = at_most(to, like(1, x));
   if (mode == "pytorch_half_pixel") return select(is_single, like(0, x), centred);
-  // Opset 19 settled that a scale gives a fractional length here.
-  const Value last = (change.scale && op.opset() >= 19 ? scale * from : to) - 1;
+  const Value last = to - 1;
   if (mode == "align_corners") return select(is_single, like(0, x), x * (from - 1) / last);
   const Value span = (from - 1) * (change.roi_end - change.roi_start);
   return (from - 1) * change.roi_start + select(is_single, span / 2, x * span / last);
@@ -121,7 +120,7 @@ Value resize_axis(const Op& op, const Value& x, const Method& method, const Axis
   if (factor && method.mode == "nearest" && repeats_elements(method))
     return repeat_each(x, change.axis, *factor);
 
-  const Value coordinates = source_coordinates(op, method.coordinates, change);
+  const Value coordinates = source_coordinates(method.coordinates, change);
   const Value y =
       method.mode == "nearest"
           ? take(x, squeeze(nearest_index(coordinates, method.rounding, change), 1), change.axis)
@@ -201,10 +200,7 @@ Outputs resize(Op& op) {
 }
 
 constexpr Operator kOperators[] = {
-    {"Resize", resize,
-     "From opset 19, `align_corners` with a scale uses the fractional length, as the standard "
-     "says. "
-     "Before, it uses the whole length, as ONNX Runtime always does."},
+    {"Resize", resize},
     {"Upsample", resize},
 };
 
