@@ -131,7 +131,7 @@ def minilm(path: Path) -> Feeds:
 
 
 class CachedStep(nn.Module):
-    """A language model's step, with its cache as one tensor [layers, 2, batch, heads, past, size]."""
+    """A language model's step, with one cache tensor [layers, 2, batch, heads, past, size]."""
 
     def __init__(self, net: Any) -> None:
         super().__init__()

@@ -44,8 +44,8 @@ def draw(size: tuple[int, int], rng: np.random.Generator) -> tuple[Image.Image, 
 
 def batch(count: int, size: tuple[int, int], rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     pairs = [draw(size, rng) for _ in range(count)]
-    pixels = np.stack([picture.resize(size, Image.Resampling.BILINEAR) for picture, _ in pairs])
-    labels = np.stack([classes.resize(size, Image.Resampling.NEAREST) for _, classes in pairs])
+    pixels = np.array([picture.resize(size, Image.Resampling.BILINEAR) for picture, _ in pairs])
+    labels = np.array([classes.resize(size, Image.Resampling.NEAREST) for _, classes in pairs])
     pictures = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
     return pictures + 0.01 * torch.randn_like(pictures), torch.from_numpy(labels).long()
 

@@ -112,7 +112,7 @@ std::pair<int, int> height_and_width(const json& size) {
 
 void apply_size(const json& config, Settings& settings) {
   constexpr int kUncroppedConvNextSide = 384;
-  const json size = config.at("size");
+  const json& size = config.at("size");
   const bool cropped = entry(config, "do_center_crop", false);
   const bool by_short_side =
       size.is_number() ? cropped || config.contains("max_size") : size.contains("shortest_edge");
