@@ -92,7 +92,8 @@ int shared_bytes(const plan::Attention& attention, const Tiling& tiling) {
   const int depth = padded_depth(attention.q);
   const int value_depth = padded_depth(attention.v);
   return tiling.groups * 128 * depth + stages_of(tiling) * tiling.keys * 2 * (depth + value_depth) +
-         tiling.groups * (tiling.splits - 1) * 512 * (value_depth / 2 + 4) + 256;
+         tiling.groups * (tiling.splits - 1) * 512 * (value_depth / 2 + 4) +
+         8 * (4 * stages_of(tiling) + 1);
 }
 
 Kernel generate_hopper(const Problem& problem, const Tiling& tiling) {
@@ -135,7 +136,7 @@ void add_hopper_candidates(const Problem& problem, std::vector<Candidate>& candi
       const double waves =
           std::ceil(static_cast<double>(blocks.hint()) / problem.hardware.multiprocessors);
       const auto rounds = static_cast<double>(ceil_div(tiles, splits).hint());
-      const double round_us = (keys + 24) * (0.0020 + 0.0021 * tiling.consumers());
+      const double round_us = (keys + 24) * (0.0026 + 0.0018 * tiling.consumers());
       for (const bool take_turns : {true, false}) {
         // The rotation needs every warpgroup to make as many rounds.
         tiling.take_turns = take_turns;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cuda/moments.h"
 #include "cuda/stream.h"
 #include "cuda/tuner.h"
 
@@ -81,7 +82,7 @@ class Backend final : public plan::Backend {
              fits(node.shape[3]);
     };
     target.row_alignment = 8;
-    target.matmul_row_moments = std::getenv("X_NO_MOMENTS") == nullptr;
+    target.matmul_row_moments = true;
     target.conv_channel_multiple = 16;
     target.flops_per_launch = 3e6 * hardware_.multiprocessors;
     target.parallel_rows = int64_t{2} * hardware_.multiprocessors;
@@ -91,6 +92,8 @@ class Backend final : public plan::Backend {
   std::shared_ptr<const plan::Executable> compile(plan::Schedule schedule,
                                                   ir::Bindings hints) override {
     const std::scoped_lock lock(mutex_);
+    route_moments(schedule);
+    schedule.delays_reuse = true;
     return build_executable(std::move(schedule), hints, context_, hardware_, options_, store_);
   }
 

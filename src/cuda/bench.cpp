@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "cuda/profiler.h"
+
 namespace ingot::cuda {
 
 Bench::Bench(const Context& context, const plan::Schedule& schedule, ir::Bindings hints,
@@ -65,7 +67,7 @@ double Bench::time(const LoadedKernel& kernel, int rounds) {
   const Launch launch(kernel, memory_, {faults_});
   const double once_ms =
       timer_.milliseconds(stream_.get(), [&] { launch.run(stream_.get(), false); });
-  const size_t repeats = once_ms > 2 ? 1 : once_ms > 0.2 ? 4 : 16;
+  const size_t repeats = once_ms > 0.4 ? 1 : once_ms > 0.05 ? 4 : 10;
   const std::vector<Launch> launches(repeats, launch);
   constexpr double kGraphLaunchUs = 4;
   const double total =
@@ -74,8 +76,23 @@ double Bench::time(const LoadedKernel& kernel, int rounds) {
 }
 
 double Bench::time(const Executable& executable, int rounds) {
-  const std::vector<Launch> launches = executable.bind(memory_, faults_);
+  const std::vector<Launch> launches = bind_steps(executable.steps, memory_, faults_);
   return fastest_us(Graph(context_, launches, executable.dependencies(memory_), overlap_), rounds);
+}
+
+std::vector<std::vector<double>> Bench::profile(const std::vector<std::vector<Step>>& trials,
+                                                int rounds) {
+  std::vector<Profiler> profilers;
+  profilers.reserve(trials.size());
+  for (const std::vector<Step>& steps : trials)
+    profilers.emplace_back(context_, steps, memory_, faults_, overlap_);
+  // Taking turns evens out the drift of the clock.
+  for (int round = 0; round < rounds; ++round) {
+    for (Profiler& profiler : profilers) profiler.run(stream_.get());
+  }
+  std::vector<std::vector<double>> durations(trials.size());
+  std::ranges::transform(profilers, durations.begin(), &Profiler::durations_us);
+  return durations;
 }
 
 }  // namespace ingot::cuda

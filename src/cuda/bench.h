@@ -15,6 +15,9 @@ class Bench {
   /// Microseconds for each of several runs in a row.
   double time(const LoadedKernel& kernel, int rounds);
   double time(const Executable& executable, int rounds);
+  /// Each step's microseconds, in each of several versions of the whole plan.
+  std::vector<std::vector<double>> profile(const std::vector<std::vector<Step>>& trials,
+                                           int rounds);
 
  private:
   double fastest_us(const Graph& graph, int rounds) const;

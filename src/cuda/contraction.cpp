@@ -83,6 +83,7 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
   source.type("Sum", size == 2 && is_float(group.operand_type) ? DType::F32 : group.operand_type);
   source.constant("kTensorCores", uses_tensor_cores(problem));
   source.constant("kTransposed", g.is_transposed);
+  source.constant("kRereadsA", g.axes[2].a_stride.is(0) || !g.taps().is(1));
   source.constant("kWarpsM", tiling.warps_m);
   source.constant("kWarpsN", tiling.warps_n);
   source.constant("kBlocks", tiling.blocks);
@@ -116,6 +117,7 @@ std::vector<Candidate> contraction_candidates(const Problem& problem) {
 
   std::vector<Candidate> candidates;
   for (const Tiling& tiling : tilings) {
+    if (problem.group.moments_written.buffer >= 0 && tiling.warp_columns < 32) continue;
     const Dim tiles =
         g.slices * ceil_div(g.rows(), tiling.rows()) * ceil_div(g.columns, tiling.columns());
     const double waves =

@@ -134,8 +134,8 @@ std::optional<Layout> lay_out(const Problem& problem, const Geometry& g, const T
       return std::nullopt;
     }
   }
-  if (tiling.splits > 1 && (layout.lanes != 8 || needs_moments(problem.group) ||
-                            !layout.steps.is_static() || layout.steps.hint() < tiling.splits)) {
+  if (tiling.splits > 1 &&
+      (layout.lanes != 8 || !layout.steps.is_static() || layout.steps.hint() < tiling.splits)) {
     return std::nullopt;
   }
   if (!choose_stages(problem, tiling, layout)) return std::nullopt;

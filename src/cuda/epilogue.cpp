@@ -20,22 +20,16 @@ std::string assemble(std::string_view members, std::string_view fetch, std::stri
       "#include \"scalar.cuh\"\nstruct Epilogue {{\nstruct Loaded {{\n{}}};\n"
       "DEVICE static Loaded fetch(const Params& p, Index row, Index column) {{\n{}}}\n"
       "template <class Sums>\n"
-      "DEVICE static void finish(const Params& p, Index row, Index column, const Sums& sums,\n"
+      "DEVICE static Moments finish(const Params& p, Index row, Index column, bool is_inside,\n"
+      "const Sums& sums,\n"
       "                          Moments moments, const Loaded& loaded, Writer& writer) "
-      "{{\n{}}}\n}};\n",
+      "{{\nMoments made = {{}};\n{}return made;\n}}\n}};\n",
       members, fetch, finish);
 }
 
 }  // namespace
 
-bool needs_moments(const plan::Group& group) {
-  return std::ranges::any_of(group.exprs, [](const Expr& expr) {
-    return expr.kind == Expr::Kind::RowSum || expr.kind == Expr::Kind::RowSquares;
-  });
-}
-
 Epilogue write_epilogue(Source& source, int lanes) {
-  source.constant("kMoments", needs_moments(source.problem().group));
   const plan::Group& group = source.problem().group;
   const int rank = static_cast<int>(group.extents.size());
   const int row_axes = rank - column_axes_of(group);
@@ -64,12 +58,31 @@ Epilogue write_epilogue(Source& source, int lanes) {
 
   for (plan::ExprId id = 0; id < std::ssize(group.exprs); ++id) {
     const Expr::Kind kind = group.exprs[id].kind;
+    // Plain arithmetic may run outside the result, but nothing that reads memory or reports faults.
+    if ((kind == Expr::Kind::Load && finish.name_of(id).empty()) ||
+        (kind == Expr::Kind::Map && group.exprs[id].op == ir::ScalarOp::CheckIndex)) {
+      finish.code() += "if (!is_inside) return made;\n";
+    }
     if (kind == Expr::Kind::Accumulator) finish.provide(id, lanes > 1 ? "sums" : "sums.v[0]");
     if (kind == Expr::Kind::RowSum) finish.provide(id, "moments.sum");
     if (kind == Expr::Kind::RowSquares) finish.provide(id, "moments.squares");
   }
   for (const plan::Store& store : group.stores)
-    finish.store(store, store.once_a_row ? "column == 0" : "");
+    finish.store(store, store.once_a_row ? "is_inside && column == 0" : "is_inside");
+  if (const plan::Moments& read = group.moments_read; read.buffer >= 0) {
+    source.declare("#define READS_MOMENTS");
+    source.pointer("moments_read", DType::F32,
+                   address_of(source.problem(), {read.buffer, read.offset}));
+    source.integer("moments_stride", read.row_stride);
+    source.integer("parts_read", read.parts);
+  }
+  if (const plan::Moments& written = group.moments_written; written.buffer >= 0) {
+    source.declare("#define WRITES_MOMENTS");
+    source.pointer("moments_written", DType::F32, {written.buffer});
+    source.integer("parts_written", written.parts);
+    append(finish.code(), "FOR(l, {0}) made = {{made.sum + {1}, made.squares + {1} * {1}}};", lanes,
+           finish.lane_of(written.of));
+  }
   epilogue.code = assemble(members, fetch.take(), finish.take());
   return epilogue;
 }
@@ -81,11 +94,9 @@ Epilogue write_probe_epilogue(Source& source, int lanes) {
   source.pointer("scratch", DType::F16, {Address::kScratch});
   source.integer("pitch", pitch);
   source.kernel().scratch_bytes = ir::product({group.extents.begin(), split}) * pitch * 2;
-  source.constant("kMoments", needs_moments(group));
-  const std::string finish = fmt::format(
-      "Sums values = sums;\nif (kMoments) values.v[0] += moments.sum * moments.squares;\n"
-      "writer.store{}(p.scratch + row * p.pitch + column, values{});\n",
-      lanes > 1 ? "_pack" : "", lanes > 1 ? "" : ".v[0]");
+  const std::string finish =
+      lanes > 1 ? "writer.store_pack(p.scratch + row * p.pitch + column, sums, is_inside);\n"
+                : "if (is_inside) writer.store(p.scratch + row * p.pitch + column, sums.v[0]);\n";
   return {assemble("", "return {};\n", finish)};
 }
 

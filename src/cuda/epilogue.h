@@ -11,8 +11,6 @@ struct Epilogue {
   int fetched_registers = 0;
 };
 
-bool needs_moments(const plan::Group& group);
-
 Epilogue write_epilogue(Source& source, int lanes);
 /// Stores the sums to scratch memory, as halves.
 Epilogue write_probe_epilogue(Source& source, int lanes);

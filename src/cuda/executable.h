@@ -4,30 +4,34 @@
 
 namespace ingot::cuda {
 
-/// How a plan's kernels follow one another. The tuner picks one for each plan.
-struct Pacing {
-  bool branches = false;       // Independent kernels run side by side.
-  bool release_early = false;  // More than two kernels may be resident at once.
-  bool prefetch = true;        // Each contraction brings the next one's weights into L2.
+/// How a kernel meets its neighbours. Changing it needs no compiling.
+struct Manner {
+  /// When the next kernel may take its place on the GPU and start on its weights.
+  enum class Release : uint8_t { AtOnce, WhenReady, AtEnd };
 
-  std::string label() const;
-  static std::vector<Pacing> all();
+  Release release = Release::WhenReady;
+  bool turns_back = true;  // Goes through memory in the opposite direction to the previous kernel.
 };
+
+/// One group's kernel.
+struct Step {
+  LoadedKernel loaded;
+  std::string label;
+  Manner manner;
+};
+
+/// `start_times`, if not null, is device memory with a word for each step.
+std::vector<Launch> bind_steps(const std::vector<Step>& steps, const Memory& memory, void* faults,
+                               uint64_t* start_times = nullptr);
 
 class Executable final : public plan::Executable {
  public:
   explicit Executable(plan::Schedule schedule) : schedule_(std::move(schedule)) {}
   const plan::Schedule& schedule() const override { return schedule_; }
-
-  /// `start_times`, if not null, is device memory with a word for each kernel.
-  std::vector<Launch> bind(const Memory& memory, void* faults,
-                           uint64_t* start_times = nullptr) const;
   Dependencies dependencies(const Memory& memory) const;
 
-  // By group.
-  std::vector<LoadedKernel> kernels;
-  std::vector<std::string> labels;
-  Pacing pacing;
+  std::vector<Step> steps;
+  bool has_branches = false;  // Independent steps run side by side.
 
  private:
   plan::Schedule schedule_;

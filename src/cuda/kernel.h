@@ -53,13 +53,15 @@ struct Kernel {
 /// What every kernel is told about its launch.
 struct LaunchHeader {
   static constexpr const char* kDeclaration =
-      "Faults* faults; u64* start_time; const u8* prefetch; u32 prefetch_bytes; u32 release_early;";
+      "Faults* faults; u64* start_time; const u8* prefetch; u32 prefetch_bytes; u16 release; "
+      "u16 is_reversed;";
 
   void* faults = nullptr;
   void* start_time = nullptr;
   const void* prefetch = nullptr;
   uint32_t prefetch_bytes = 0;
-  uint32_t release_early = 0;
+  uint16_t release = 1;  // A `Manner::Release`.
+  uint16_t is_reversed = 0;
 };
 
 }  // namespace ingot::cuda

@@ -25,9 +25,10 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
   std::string stores;
   for (int i = 0; i < tiling.runs; ++i) {
     Site site(source, lanes, fmt::format("_{}", i));
-    append(site.code(),
-           "const Unsigned run{0} = (Unsigned(blockIdx.x) * {1} + {0}) * kThreads + threadIdx.x;",
-           i, tiling.runs);
+    append(
+        site.code(),
+        "const Unsigned run{0} = (Unsigned(block_index(p)) * {1} + {0}) * kThreads + threadIdx.x;",
+        i, tiling.runs);
     site.locate(fmt::format("least<Unsigned>(run{}, p.runs - 1)", i), 0, rank, true);
     site.evaluate_constants();
     before_wait += site.take();

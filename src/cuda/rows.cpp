@@ -39,7 +39,7 @@ class Generator {
     source_.integer("length", length_);
     const int stride = tiling_.along_row ? 1 : tiling_.rows;
     append(code_, "const int part = threadIdx.x / {} % {};", stride, tiling_.row_threads);
-    append(code_, "const Unsigned row = Unsigned(blockIdx.x) * {0} + threadIdx.x / {1} % {0};",
+    append(code_, "const Unsigned row = Unsigned(block_index(p)) * {0} + threadIdx.x / {1} % {0};",
            tiling_.rows, tiling_.along_row ? tiling_.row_threads : 1);
     row_.locate("least<Unsigned>(row, p.rows - 1)", 0, outer_axes_, true);
     row_.evaluate_constants();

@@ -266,18 +266,19 @@ void Site::store(const plan::Store& store, const std::string& condition) {
   evaluate(store.shift);
   const bool has_lanes = !store.access.strides[lanes_.axis].is(0) || is_vector(store.shift);
   const int count = has_lanes ? lanes_.count : 1;
-  append(code_, "if ({}) {{", condition.empty() ? "true" : condition);
-  append(code_, "  Lanes<{}, {}> values;", type_name(group_.exprs[store.value].dtype), count);
+  append(code_, "{{\n  Lanes<{}, {}> values;", type_name(group_.exprs[store.value].dtype), count);
   append(code_, "  FOR(l, {}) values.v[l] = {};", count, lane_of(store.value));
   const std::string valid = has_lanes ? valid_lanes() : "1";
   const bool is_whole = has_lanes && is_contiguous(store.access, store.shift);
   if (is_whole) {
-    append(code_, "  if ({} == {}) writer.store_pack({}, values);", valid, count,
-           address(store.access, store.shift, false));
+    append(code_, "  writer.store_pack({}, values, {} && {} == {});",
+           address(store.access, store.shift, false), condition, valid, count);
   }
   if (!is_whole || has_tail_) {
-    append(code_, "  {}FOR(l, {}) if (l < {}) writer.store({}, values.v[l]);",
-           is_whole ? "else " : "", count, valid, address(store.access, store.shift, true));
+    append(code_,
+           "  if ({} && {} < {}) {{ FOR(l, {}) if (l < {}) writer.store({}, values.v[l]); }}",
+           condition, valid, is_whole ? count : count + 1, count, valid,
+           address(store.access, store.shift, true));
   }
   code_ += "}\n";
 }

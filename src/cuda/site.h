@@ -36,7 +36,7 @@ class Site {
   /// Evaluates the loads that may precede the wait for earlier kernels.
   void evaluate_constants();
   /// Writes a store, which needs a `Writer writer` in scope.
-  void store(const plan::Store& store, const std::string& condition = "");
+  void store(const plan::Store& store, const std::string& condition);
 
   bool is_vector(plan::ExprId id) const;
   std::string type_of(plan::ExprId id) const;

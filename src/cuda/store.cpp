@@ -19,7 +19,7 @@ std::string Store::cubin_of(const std::string& key, const std::string& source, b
   return *cubin;
 }
 
-std::shared_ptr<const Module> Store::load_module(const Context& context,
+std::shared_ptr<const Module> Store::load_module(const Context& context, const Kernel& kernel,
                                                  const std::string& cubin) const {
   const Context::Scope scope(context);
   CUmodule handle = nullptr;
@@ -34,8 +34,10 @@ std::shared_ptr<const Module> Store::load_module(const Context& context,
       driver().cuFuncSetAttribute(module.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                   hardware_.shared_bytes - static_bytes),
       "size a kernel's shared memory");
-  // Kernels can only overlap on an SM if they divide its memory in the same way.
-  if (hardware_.dependent_launch && std::getenv("X_CARVEOUT")) {
+  // Kernels can only overlap on an SM if they divide its memory in the same way. Long ones gain
+  // more from a large cache.
+  if (hardware_.dependent_launch &&
+      (kernel.shared_bytes > 0 || kernel.blocks.hint() <= int64_t{8} * hardware_.multiprocessors)) {
     check(driver().cuFuncSetAttribute(module.function,
                                       CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                       CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
@@ -60,7 +62,8 @@ void Store::load_code(std::vector<LoadedKernel>& kernels, bool keep) {
     cubins[job] = cubin_of(jobs[job].first, jobs[job].second[0]->kernel.source, keep);
   });
   for (size_t job = 0; job < jobs.size(); ++job) {
-    if (context_ && !modules[job]) modules[job] = load_module(*context_, cubins[job]);
+    if (context_ && !modules[job])
+      modules[job] = load_module(*context_, jobs[job].second[0]->kernel, cubins[job]);
     modules_[jobs[job].first] = modules[job];
     for (LoadedKernel* loaded : jobs[job].second) {
       loaded->module = modules[job];

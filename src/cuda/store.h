@@ -44,7 +44,8 @@ class Store {
   void load_code(std::vector<LoadedKernel>& kernels, bool keep);
   void load_constants(std::vector<LoadedKernel>& kernels, const plan::Schedule& schedule);
   std::string cubin_of(const std::string& key, const std::string& source, bool keep) const;
-  std::shared_ptr<const Module> load_module(const Context& context, const std::string& cubin) const;
+  std::shared_ptr<const Module> load_module(const Context& context, const Kernel& kernel,
+                                            const std::string& cubin) const;
 
   std::optional<Context> context_;
   Hardware hardware_;

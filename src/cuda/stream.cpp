@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <bit>
 #include <list>
-#include <numeric>
 
 #include "cuda/executable.h"
+#include "cuda/profiler.h"
 #include "cuda/transfer.h"
 
 namespace ingot::cuda {
@@ -113,41 +113,21 @@ class Stream final : public plan::Stream {
     return timer_.milliseconds(stream_, enqueue);
   }
 
-  /// Each kernel notes when its inputs were ready, and has the time until the next one's are.
   std::vector<plan::KernelTiming> profile(const std::shared_ptr<const plan::Executable>& executable,
                                           const plan::Arguments& arguments) override {
-    constexpr size_t kRuns = 15;
+    constexpr int kRuns = 15;
     const Context::Scope scope(context_);
     BoundPlan& bound = bind(executable, arguments);
-    const size_t count = bound.launches.size();
-    if (count == 0) return {};
-    // The first kernel runs once more at the end, to mark when the last one is done.
-    std::vector<uint64_t> starts(count + 1);
-    const std::shared_ptr<void> memory = context_.allocate(starts.size() * sizeof(uint64_t));
-    auto* device_starts = static_cast<uint64_t*>(memory.get());
-    std::vector<Launch> launches =
-        bound.executable->bind(memory_of(bound), faults_.get(), device_starts);
-    launches.emplace_back(bound.executable->kernels[0], memory_of(bound),
-                          LaunchHeader{faults_.get(), device_starts + count});
-    const Graph graph(context_, launches, in_sequence(launches.size()), overlap_);
-
-    std::vector<std::array<double, kRuns>> durations(count);
-    for (size_t run = 0; run < kRuns; ++run) {
-      graph.run(stream_);
-      transfers_.download(starts.data(), device_starts, starts.size() * sizeof(uint64_t));
-      transfers_.finish();
-      for (size_t i = 0; i < count; ++i)
-        durations[i][run] = static_cast<double>(starts[i + 1] - starts[i]) / 1000;
-    }
+    const std::vector<Step>& steps = bound.executable->steps;
+    if (steps.empty()) return {};
+    Profiler profiler(context_, steps, memory_of(bound), faults_.get(), overlap_);
+    for (int run = 0; run < kRuns; ++run) profiler.run(stream_);
     std::vector<plan::KernelTiming> timings;
     double elapsed = 0;
-    for (size_t i = 0; i < count; ++i) {
-      std::ranges::sort(durations[i]);
-      const double typical =
-          std::accumulate(&durations[i][kRuns / 3], &durations[i][2 * kRuns / 3], 0.0) /
-          (kRuns / 3.0);
-      timings.push_back({static_cast<int>(i), bound.executable->labels[i], elapsed, typical});
-      elapsed += typical;
+    for (const double duration : profiler.durations_us()) {
+      const size_t group = timings.size();
+      timings.push_back({static_cast<int>(group), steps[group].label, elapsed, duration});
+      elapsed += duration;
     }
     return timings;
   }
@@ -213,7 +193,7 @@ class Stream final : public plan::Stream {
     bound.inputs.assign(arguments.inputs.begin(), arguments.inputs.end());
     bound.outputs.assign(arguments.outputs.begin(), arguments.outputs.end());
     if (bound.launches.empty()) {
-      bound.launches = bound.executable->bind(memory_of(bound), faults_.get());
+      bound.launches = bind_steps(bound.executable->steps, memory_of(bound), faults_.get());
     } else if (has_moved) {
       for (const size_t i : bound.edge_launches) {
         if (bound.launches[i].rebind(memory_of(bound)) && bound.graph)
@@ -230,7 +210,7 @@ class Stream final : public plan::Stream {
       const plan::Group& group = bound.executable->schedule().groups[i];
       check(driver().cuStreamSynchronize(stream_),
             fmt::format("run kernel {} ({}; {}; from '{}')", i, summary(group),
-                        bound.executable->labels[i],
+                        bound.executable->steps[i].label,
                         group.origins.empty() ? "" : group.origins[0]->name));
     }
   }

@@ -54,7 +54,8 @@ struct Window {
   int64_t stride;
   int64_t dilation;
 };
-/// (x, fill): `before` elements of the rank-0 `fill` precede x on each axis; more complete the shape.
+/// (x, fill): `before` elements of the rank-0 `fill` precede x on each axis; more complete the
+/// shape.
 struct Pad {
   std::vector<Dim> before;
 };
@@ -118,8 +119,8 @@ struct Conv {
   int64_t groups = 1;
   bool transposed = false;
 };
-/// (q [b, queries, h, d], k [b, keys, h, d], v [b, keys, h, e], optional bias [b, h, queries, keys])
-/// gives softmax(scale * q.k + bias) v as [b, queries, h, e]. All are F32.
+/// (q [b, queries, h, d], k [b, keys, h, d], v [b, keys, h, e], optional bias [b, h, queries,
+/// keys]) gives softmax(scale * q.k + bias) v as [b, queries, h, e]. All are F32.
 struct Attention {
   double scale;
   bool zero_if_masked;  // A row whose scores are all minus infinity gives 0, and not NaN.
@@ -129,12 +130,11 @@ struct Attention {
 
 namespace ingot::ir {
 
-using Primitive =
-    std::variant<prim::Input, prim::Constant, prim::Iota, prim::Dims, prim::Map, prim::Reshape,
-                 prim::Transpose, prim::Broadcast, prim::Slice, prim::Window, prim::Pad,
-                 prim::Concat, prim::Gather, prim::Resample, prim::Scatter, prim::Reduce,
-                 prim::Scan, prim::ArgSort, prim::Suppress, prim::MatMul, prim::Conv,
-                 prim::Attention>;
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Iota, prim::Dims, prim::Map,
+                               prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice,
+                               prim::Window, prim::Pad, prim::Concat, prim::Gather, prim::Resample,
+                               prim::Scatter, prim::Reduce, prim::Scan, prim::ArgSort,
+                               prim::Suppress, prim::MatMul, prim::Conv, prim::Attention>;
 
 /// The ONNX node that a primitive came from, for errors, selectors and profiles.
 struct Origin {

@@ -1,6 +1,7 @@
 #include <ingot/error.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "plan/schedule.h"
 
@@ -24,30 +25,26 @@ size_t bytes_of(const Buffer& buffer, ir::Bindings bindings) {
   return (static_cast<size_t>(size) * size_of(buffer.dtype) + unit - 1) / unit * unit;
 }
 
-}  // namespace
-
-ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
-  std::vector<Block> blocks(schedule.buffers.size());
-  for (int step = 0; step < std::ssize(schedule.groups); ++step) {
-    for (const auto& used :
-         {buffers_read(schedule.groups[step]), buffers_written(schedule.groups[step])}) {
-      for (const int buffer : used) {
-        Block& block = blocks[buffer];
-        if (schedule.buffers[buffer].kind != Buffer::Kind::Arena) continue;
-        if (block.first < 0)
-          block = {buffer, step, step, bytes_of(schedule.buffers[buffer], bindings)};
-        block.last = step;
-      }
-    }
+/// Lengthens lifetimes a little, the smallest blocks' first, while no step needs more than `room`.
+void prolong(std::vector<Block>& blocks, size_t steps, size_t room) {
+  constexpr int kDelay = 16;
+  std::vector<size_t> live(steps);
+  for (const Block& block : blocks) {
+    for (int step = block.first; step <= block.last; ++step) live[step] += block.bytes;
   }
-  std::erase_if(blocks, [](const Block& block) { return block.first < 0; });
-  std::ranges::stable_sort(blocks, std::greater{}, &Block::bytes);
+  for (Block& block : std::views::reverse(blocks)) {
+    const int limit = std::min(block.last + kDelay, static_cast<int>(steps) - 1);
+    while (block.last < limit && live[block.last + 1] + block.bytes <= room)
+      live[++block.last] += block.bytes;
+  }
+}
 
-  // Largest first, each in the lowest gap that is free for its whole life.
+/// Puts each block in the lowest gap that is free for its whole life.
+ArenaLayout pack(const std::vector<Block>& blocks, size_t buffers, size_t steps) {
   ArenaLayout layout;
-  layout.offsets.resize(schedule.buffers.size());
+  layout.offsets.resize(buffers);
   using Span = std::pair<size_t, size_t>;
-  std::vector<std::vector<Span>> taken_at(schedule.groups.size());
+  std::vector<std::vector<Span>> taken_at(steps);
   std::vector<Span> taken;
   for (const Block& block : blocks) {
     taken.clear();
@@ -67,6 +64,32 @@ ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
     }
   }
   return layout;
+}
+
+}  // namespace
+
+ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
+  std::vector<Block> blocks(schedule.buffers.size());
+  for (int step = 0; step < std::ssize(schedule.groups); ++step) {
+    for (const auto& used :
+         {buffers_read(schedule.groups[step]), buffers_written(schedule.groups[step])}) {
+      for (const int buffer : used) {
+        Block& block = blocks[buffer];
+        if (schedule.buffers[buffer].kind != Buffer::Kind::Arena) continue;
+        if (block.first < 0)
+          block = {buffer, step, step, bytes_of(schedule.buffers[buffer], bindings)};
+        block.last = step;
+      }
+    }
+  }
+  std::erase_if(blocks, [](const Block& block) { return block.first < 0; });
+  std::ranges::stable_sort(blocks, std::greater{}, &Block::bytes);
+
+  ArenaLayout tight = pack(blocks, schedule.buffers.size(), schedule.groups.size());
+  if (!schedule.delays_reuse) return tight;
+  prolong(blocks, schedule.groups.size(), tight.bytes / 4 * 3);
+  ArenaLayout loose = pack(blocks, schedule.buffers.size(), schedule.groups.size());
+  return loose.bytes <= tight.bytes + tight.bytes / 16 ? loose : tight;
 }
 
 }  // namespace ingot::plan

@@ -27,6 +27,7 @@ std::vector<const Operand*> operands_of(const Group& group) {
 std::vector<int> buffers_read(const Group& group) {
   std::vector<int> buffers;
   if (const auto* opaque = group.as<Opaque>()) buffers = opaque->operands;
+  buffers.push_back(group.moments_read.buffer);
   for (const Operand* operand : operands_of(group)) buffers.push_back(operand->access.buffer);
   for (const Expr& expr : group.exprs) {
     if (expr.kind == Expr::Kind::Load) buffers.push_back(expr.access.buffer);
@@ -40,6 +41,7 @@ std::vector<int> buffers_written(const Group& group) {
   std::vector<int> buffers(group.stores.size());
   std::ranges::transform(group.stores, buffers.begin(),
                          [](const Store& store) { return store.access.buffer; });
+  buffers.push_back(group.moments_written.buffer);
   return distinct(std::move(buffers));
 }
 

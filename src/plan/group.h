@@ -116,6 +116,16 @@ struct Opaque {
   int result = -1;
 };
 
+/// F32 pairs of a sum and a sum of squares, `parts` for each row of a contraction. They let the
+/// kernel that makes a tensor do the work behind a later one's RowSum and RowSquares.
+struct Moments {
+  int buffer = -1;
+  Dim offset;
+  Dim row_stride;
+  int64_t parts = 0;
+  ExprId of = kNoExpr;  // In the group that writes them.
+};
+
 /// What one kernel does. A group never writes memory that it reads.
 struct Group {
   std::variant<Pointwise, Rows, MatMul, Conv, Attention, Opaque> kind;
@@ -128,6 +138,9 @@ struct Group {
   /// The type in which an anchor multiplies. Its operands in memory have that type.
   DType operand_type = DType::F32;
   std::vector<std::shared_ptr<const ir::Origin>> origins;
+  /// Fusion leaves these two without a buffer. A back end may add them.
+  Moments moments_read;
+  Moments moments_written;
 
   template <class K>
   const K* as() const {

@@ -21,6 +21,9 @@ struct Buffer {
 struct Schedule {
   std::vector<Buffer> buffers;
   std::vector<Group> groups;
+  /// Small buffers' memory is not reused at once, where that takes little more of it, so that
+  /// independent groups can run side by side.
+  bool delays_reuse = false;
 };
 
 /// What fusion needs to know of a back end.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cuda/backend.h"
+#include "cuda/moments.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "support/tensors.h"
@@ -158,8 +159,10 @@ auto arithmetic(DType dtype) {
 plan::Schedule CudaCase::schedule(const ir::Graph& graph) const {
   const plan::Target target =
       cuda::make_backend({.target = "sm_90"})->target([this](const Node&) { return float_type; });
-  return passes::fuse(name.starts_with("optimized") ? passes::optimize(graph, target) : graph,
-                      target);
+  plan::Schedule schedule =
+      passes::fuse(name.starts_with("optimized") ? passes::optimize(graph, target) : graph, target);
+  cuda::route_moments(schedule);
+  return schedule;
 }
 
 double CudaCase::tolerance() const {
@@ -182,6 +185,7 @@ std::vector<CudaCase> cuda_cases() {
       {"matmul_shuffled", shuffled},
       {"optimized_norm", normalized_layer(200)},
       {"optimized_norm_narrow", normalized_layer(32)},
+      {"optimized_norm_odd", normalized_layer(52)},
       {"conv", convolution({2, 19, 21, 128}, {72, 3, 3, 128}, 1, 1)},
       {"conv_32_channels", convolution({1, 37, 29, 32}, {32, 3, 3, 32}, 1, 2, 2)},
       {"conv_16_channels", convolution({1, 35, 35, 16}, {64, 4, 4, 16}, 1, 0)},

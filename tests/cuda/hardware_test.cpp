@@ -105,12 +105,14 @@ class CudaKernels : public CudaHardware, public testing::WithParamInterface<Cuda
     auto next = loaded.begin();
     for (size_t variant = 0; variant < variants; ++variant) {
       auto executable = std::make_shared<cuda::Executable>(schedule);
-      executable->pacing = {.branches = true, .release_early = true};
+      executable->has_branches = true;
+      std::string labels;
       for (const auto& all : candidates) {
-        executable->kernels.push_back(*next++);
-        executable->labels.push_back(all[variant % all.size()].label);
+        labels += all[variant % all.size()].label + "; ";
+        executable->steps.push_back(
+            {*next++, "", {cuda::Manner::Release::AtOnce, variant % 2 == 0}});
       }
-      SCOPED_TRACE(testing::PrintToString(executable->labels));
+      SCOPED_TRACE(labels);
       cuda::Hardware serial = hardware;
       serial.dependent_launch = false;
       const auto stream = make_stream(context, hardware, {}, std::nullopt);

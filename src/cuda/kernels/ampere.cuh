@@ -5,10 +5,18 @@
 #include "shared_memory.cuh"
 
 /// Copies the first `bytes` of 16, and fills the rest with zeros.
+template <bool kThroughL1 = false>
 DEVICE void copy_async(void* to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(bytes)
-               : "memory");
+#define COPY(cache)                                                                              \
+  asm volatile("cp.async." cache ".shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), \
+               "l"(from), "r"(bytes)                                                             \
+               : "memory")
+  if constexpr (kThroughL1) {
+    COPY("ca");
+  } else {
+    COPY("cg");
+  }
+#undef COPY
 }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

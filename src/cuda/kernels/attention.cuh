@@ -23,9 +23,9 @@ DEVICE void copy_rows(u8* to, const Operand* head, Index stride, Index first, In
 }
 
 KERNEL {
-  const Index query = blockIdx.x % u32(p.query_tiles) * kQueries;
-  const Index head = blockIdx.x / u32(p.query_tiles) % u32(p.heads);
-  const Index batch = blockIdx.x / u32(p.query_tiles) / u32(p.heads);
+  const Index query = block_index(p) % u32(p.query_tiles) * kQueries;
+  const Index head = block_index(p) / u32(p.query_tiles) % u32(p.heads);
+  const Index batch = block_index(p) / u32(p.query_tiles) / u32(p.heads);
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
   const auto stage = [](Index key) {

@@ -26,9 +26,9 @@ class Block {
       : p(p),
         base_(shared_address(shared_memory)),
         tiles_((p.keys + kKeys - 1) / kKeys),
-        query_(blockIdx.x % u32(p.query_tiles) * 64 * kGroups),
-        head_(blockIdx.x / u32(p.query_tiles) % u32(p.heads)),
-        batch_(blockIdx.x / u32(p.query_tiles) / u32(p.heads)) {}
+        query_(block_index(p) % u32(p.query_tiles) * 64 * kGroups),
+        head_(block_index(p) / u32(p.query_tiles) % u32(p.heads)),
+        batch_(block_index(p) / u32(p.query_tiles) / u32(p.heads)) {}
 
   DEVICE void set_up() const {
     init_barriers(base_ + kBarriersAt, kQueriesFull + 1,
@@ -109,7 +109,6 @@ class Block {
 
   DEVICE void start_outputs(Attender& attender, u32 tile) const {
     const u64 v = matrix_at<kValueRowBytes>(values(tile), 8 * kValueRowBytes, kKeys * 128);
-    wait(barrier(kValuesFull, tile), phase(tile));
     pin(attender.outputs);
     begin_multiplies();
     FOR(i, kKeys / 16) {
@@ -135,6 +134,7 @@ class Block {
     release(kKeysEmpty, tile);
     attender.exponentiate(tile * kKeys);
     attender.pack_weights();
+    wait(barrier(kValuesFull, tile), phase(tile));
 
     _Pragma("unroll 1") for (; tile + kSplits < tiles_; tile += kSplits) {
       const u32 ahead = tile + kSplits;
@@ -148,6 +148,9 @@ class Block {
       pin(attender.scores);
       release(kKeysEmpty, ahead);
       attender.exponentiate(ahead * kKeys);
+      // The branch in this wait also keeps the assembler from moving the next one up.
+      pin(attender.scores);
+      wait(barrier(kValuesFull, ahead), phase(ahead));
       await_multiplies<0>();
       pin(attender.outputs);
       release(kValuesEmpty, tile);

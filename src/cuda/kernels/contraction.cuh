@@ -40,9 +40,10 @@ DEVICE Index source_of(Index out, Index tap, Index stride, Index dilation, Index
   return in < extent ? in : -1;
 }
 
+template <bool kThroughL1>
 DEVICE void copy(u8* to, const Operand* base, Index offset, int count) {
   if constexpr (kVector > 1) {
-    copy_async(to, base + (count > 0 ? offset : 0), count * sizeof(Operand));
+    copy_async<kThroughL1>(to, base + (count > 0 ? offset : 0), count * sizeof(Operand));
   } else {
     *reinterpret_cast<Operand*>(to) = count > 0 ? base[offset] : Operand{};
   }
@@ -67,17 +68,18 @@ DEVICE void load_stage(const Params& p, u8* stage, Index slice, Index m, Index n
         source_of(out.z - image * p.out_z, tap.z, p.stride_z, p.dilation_z, p.pad_z, p.in_z);
     const Index y = source_of(out.y, tap.y, p.stride_y, p.dilation_y, p.pad_y, p.in_y);
     const Index x = source_of(out.x, tap.x, p.stride_x, p.dilation_x, p.pad_x, p.in_x);
-    copy(to + round * kRowsPerRound * kPitch, p.a,
-         slice * p.a_slice + image * p.a_row + z * p.a_z + y * p.a_y + x * p.a_x + channel,
-         m + row < p.rows && (z | y | x) >= 0 ? count : 0);
+    copy<kRereadsA>(
+        to + round * kRowsPerRound * kPitch, p.a,
+        slice * p.a_slice + image * p.a_row + z * p.a_z + y * p.a_y + x * p.a_x + channel,
+        m + row < p.rows && (z | y | x) >= 0 ? count : 0);
   }
   FOR(round, kRoundsB) {
     const int row = first_row + round * kRowsPerRound;
     if (row >= kTileN) break;
-    copy(to + (kTileM + round * kRowsPerRound) * kPitch, p.b,
-         slice * p.b_slice + (n + row) * p.b_row + tap.z * p.b_z + tap.y * p.b_y + tap.x * p.b_x +
-             channel,
-         n + row < p.b_rows ? count : 0);
+    copy<false>(to + (kTileM + round * kRowsPerRound) * kPitch, p.b,
+                slice * p.b_slice + (n + row) * p.b_row + tap.z * p.b_z + tap.y * p.b_y +
+                    tap.x * p.b_x + channel,
+                n + row < p.b_rows ? count : 0);
   }
 }
 
@@ -113,7 +115,7 @@ DEVICE void multiply(S (&sums)[kBlocks][kWarpColumns / 2], const u8* a, const u8
 }
 
 KERNEL {
-  const Point tile = unflatten(blockIdx.x, p.tiles_m, p.tiles_n);
+  const Point tile = unflatten(block_index(p), p.tiles_m, p.tiles_n);
   const Index slice = tile.z;
   const Index m = tile.y * kTileM;
   const Index n = tile.x * kTileN;
@@ -139,10 +141,6 @@ KERNEL {
     }
     commit_copies();
     if (step < 0) continue;
-    FOR(i, 2 * kBlocks) {
-      result.add_moments(
-          i, stage(step) + (warp_m + 8 * i + threadIdx.x % 32 / 4) * kPitch + threadIdx.x % 4 * 16);
-    }
     multiply<Operand>(result.sums, stage(step) + warp_m * kPitch,
                       stage(step) + (kTileM + warp_n) * kPitch);
   }

@@ -111,6 +111,7 @@ class Block {
           }
         }
       }
+      if constexpr (!kPersistent) break;
     }
   }
 
@@ -137,7 +138,7 @@ class Block {
         }
         ring_b_.advance();
       }
-      if constexpr (kResident) break;
+      if constexpr (kResident || !kPersistent) break;
     }
   }
 
@@ -149,12 +150,13 @@ class Block {
     u32 turn = consumer == 0;
     u32 index = first_tile();
     if (kTakeTurns && consumer == 1) skip_tile(index);
-    await_inputs(p);
-    for (; index < p.tiles; index += tile_stride()) {
+    if constexpr (kPersistent) await_inputs(p);
+    for (; !kPersistent || index < p.tiles; index += tile_stride()) {
       const Tile tile = tile_at(index);
       FOR(i, 2 * kBlocks) {
         result.rows[i] = row_of(tile, (first_block + i / 2) * 8 + warp % 4 * 2 + i % 2);
       }
+      if constexpr (!kPersistent) await_inputs(p);
       result.prepare(p, tile.n, p.columns);
       if constexpr (kTakeTurns) wait(signals_ + 8 * consumer, turn);
       multiply(result, first_block, signals_ + 8 * (1 - consumer));
@@ -173,6 +175,7 @@ class Block {
 
   /// Columns go fastest, so that blocks which run together share their rows of A.
   DEVICE Tile tile_at(u32 index) const {
+    if (p.is_reversed) index = p.tiles - 1 - index;
     Tile tile;
     tile.n = index % u32(p.tiles_n) * kTileN;
     index /= u32(p.tiles_n);
@@ -247,7 +250,6 @@ class Block {
         commit_multiplies();
         await_multiplies<1>();
         release(held_a, held_b);
-        if constexpr (kMoments) add_moments(result, first_block);
         held_a = tap + 1 == kTaps ? ring_a_.empty() : 0;
         if constexpr (!kResident) {
           held_b = ring_b_.empty();
@@ -259,17 +261,6 @@ class Block {
     await_multiplies<0>();
     FOR(block, kBlocks) pin(result.sums[block]);
     if constexpr (kPersistent) release(held_a, held_b);
-  }
-
-  /// Swizzling only reorders a row, which sums do not mind. Odd rows start half way, in other
-  /// banks.
-  DEVICE void add_moments(Result& result, int first_block) const {
-    const int row = first_block * 64 + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
-    const u8* rows = shared_memory + ring_a_.stage * kStageBytesA + row * kRowBytes;
-    FOR(i, 2 * kBlocks) FOR(half, (kRowBytes + 63) / 64) {
-      const int at = threadIdx.x % 4 * 16 + (kRowBytes > 64 ? (half + row) % 2 * 64 : 0);
-      if (at < kRowBytes) result.add_moments(i, rows + (i / 2 * 64 + i % 2 * 8) * kRowBytes + at);
-    }
   }
 
   DEVICE bool is_mine(int vector, int warp) const {

@@ -6,7 +6,7 @@
 constexpr int kSpan = (kRun - 1) * kStrideX + (kTapsX - 1) * kDilationX + 1;
 
 KERNEL {
-  Unsigned item = Unsigned{blockIdx.x} * kThreads + threadIdx.x;
+  Unsigned item = Unsigned{block_index(p)} * kThreads + threadIdx.x;
   const bool is_spare = item >= p.items;
   if (is_spare) item = 0;
   const Index channel = item % Unsigned(p.channels / kLanes) * kLanes;
@@ -49,8 +49,8 @@ KERNEL {
   }
   Writer writer;
   FOR(i, kRun) {
-    if (out_x + i >= p.out_width) break;
-    Epilogue::finish(p, line * p.out_width + out_x + i, channel, sums[i], {}, loaded[i], writer);
+    Epilogue::finish(p, line * p.out_width + out_x + i, channel, out_x + i < p.out_width, sums[i],
+                     {}, loaded[i], writer);
   }
   writer.report(p.faults);
 }

@@ -7,6 +7,38 @@
 
 #include "types.cuh"
 
+/// The four threads of a row share its parts.
+DEVICE Moments read_moments(const Params& p, Index row) {
+  Moments total = {};
+#ifdef READS_MOMENTS
+  FOR(i, (Params::parts_read + 3) / 4) {
+    const int part = 4 * i + threadIdx.x % 4;
+    Pack<f32, 2> pair = {};
+    if (part < p.parts_read)
+      pair = load_pack<2>(p.moments_read + row * p.moments_stride + 2 * part);
+    total = {total.sum + pair.v[0], total.squares + pair.v[1]};
+  }
+  FOR(bit, 2) {
+    total.sum += __shfl_xor_sync(~0u, total.sum, 1 << bit);
+    total.squares += __shfl_xor_sync(~0u, total.squares, 1 << bit);
+  }
+#endif
+  return total;
+}
+
+/// A part is the 32 columns that four threads have. One of them stores the sum, one the squares.
+DEVICE void write_moments(const Params& p, Index row, Index column, Moments own) {
+#ifdef WRITES_MOMENTS
+  const int quad = threadIdx.x % 4;
+  f32 total = quad % 2 ? own.squares : own.sum;
+  total += __shfl_xor_sync(~0u, quad % 2 ? own.sum : own.squares, 1);
+  total += __shfl_xor_sync(~0u, total, 2);
+  if (row >= 0 && quad < 2 && column / 32 < p.parts_written) {
+    p.moments_written[(row * p.parts_written + column / 32) * 2 + quad] = total;
+  }
+#endif
+}
+
 /// `kBlocks` blocks of two rows each, in a tile of `kColumns`. The epilogue's loads run `kAhead`
 /// vectors ahead of its stores, and the first ones are issued before the main loop.
 template <class Sum, int kBlocks, int kColumns>
@@ -21,19 +53,7 @@ class Fragment {
     first_column_ = first_column;
     column_limit_ = column_limit;
     FOR(vector, kDepth) fetch(p, vector);
-    FOR(i, 2 * kBlocks) moments_[i] = {};
-  }
-
-  /// The four threads that share row `i` each pass a quarter of its left operand.
-  DEVICE void add_moments(int i, const u8* address) {
-    if constexpr (kMoments) {
-      const auto run = load_pack<16 / sizeof(Operand)>(reinterpret_cast<const Operand*>(address));
-      FOR(lane, 16 / sizeof(Operand)) {
-        const f32 x = convert<f32>(run.get(lane));
-        moments_[i].sum += x;
-        moments_[i].squares += x * x;
-      }
-    }
+    FOR(i, 2 * kBlocks) moments_[i] = read_moments(p, rows[i] < 0 ? 0 : rows[i]);
   }
 
   DEVICE Sum& sum(int vector, int lane) {
@@ -41,19 +61,19 @@ class Fragment {
     return sums[vector / 2 % kBlocks][element / 2 * 4 + vector % 2 * 2 + element % 2];
   }
 
+  /// `is_wanted` must be the same for a whole warp.
   template <class Predicate>
   DEVICE void finish(const Params& p, Writer& writer, Predicate is_wanted) {
-    FOR(i, kMoments ? 2 * kBlocks : 0) FOR(bit, 2) {
-      moments_[i].sum += __shfl_xor_sync(~0u, moments_[i].sum, 1 << bit);
-      moments_[i].squares += __shfl_xor_sync(~0u, moments_[i].squares, 1 << bit);
-    }
     FOR(vector, kVectors) {
       const Index row = rows[vector % (2 * kBlocks)];
       Lanes<Sum, kLanes> values;
       FOR(lane, kLanes) values.v[lane] = sum(vector, lane);
-      if (row >= 0 && column(vector) < column_limit_ && is_wanted(vector)) {
-        Epilogue::finish(p, row, column(vector), values, moments_[vector % (2 * kBlocks)],
-                         loaded_[vector % kDepth], writer);
+      if (is_wanted(vector)) {
+        const bool is_inside = row >= 0 && column(vector) < column_limit_;
+        const Moments made =
+            Epilogue::finish(p, row, column(vector), is_inside, values,
+                             moments_[vector % (2 * kBlocks)], loaded_[vector % kDepth], writer);
+        write_moments(p, row, column(vector), is_inside ? made : Moments{});
       }
       if (vector + kDepth < kVectors) fetch(p, vector + kDepth);
     }

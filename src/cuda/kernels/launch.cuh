@@ -22,12 +22,18 @@ DEVICE u64 nanoseconds() {
   return now;
 }
 
+/// Starting where the previous kernel ended finds more of a large tensor still in L2.
+template <class Params>
+DEVICE u32 block_index(const Params& p) {
+  return p.is_reversed ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+}
+
 /// Thread 0 of every block must call this, and so must any thread that touches activations.
 template <class Params>
 DEVICE void await_inputs(const Params& p) {
-  if (p.release_early) release_next_kernels();
+  if (p.release == 0) release_next_kernels();
   await_previous_kernels();
-  release_next_kernels();
+  if (p.release == 1) release_next_kernels();
   if (p.start_time != nullptr && (blockIdx.x | threadIdx.x) == 0) *p.start_time = nanoseconds();
 }
 

@@ -86,15 +86,15 @@ class Attender {
       FOR(i, 2) total[row] += __shfl_xor_sync(~0u, total[row], 1 << i);
       // Scores so large that their rounding spoils the exponentials need the wider plan.
       if (!kScaleFirst && fabsf(peak[row]) * kUnit > 0x1p22f) p.faults->overflow = 1;
-      const f32 factor = kZeroIfMasked && total[row] == 0 ? 0 : __frcp_rn(total[row]);
+      const f32 factor = kZeroIfMasked && total[row] == 0 ? 0 : __fdividef(1, total[row]);
       const Index query = query_ + 8 * row;
       auto* line =
           p.result + batch_ * p.result_batch + query * p.result_query + head_ * p.result_head;
       FOR(i, kOutputs / 4) {
         const Lanes<f32, 2> pair = {outputs[4 * i + 2 * row] * factor,
                                     outputs[4 * i + 2 * row + 1] * factor};
-        if (query < p.queries && 8 * i < p.value_depth)
-          writer.store_pack(line + column_of(4 * i), pair);
+        writer.store_pack(line + column_of(4 * i), pair,
+                          query < p.queries && 8 * i < p.value_depth);
       }
     }
     writer.report(p.faults);

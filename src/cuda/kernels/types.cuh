@@ -132,20 +132,25 @@ class Writer {
     *address = stored;
   }
 
+  /// Only the store itself is conditional, so that no branch keeps neighbouring work apart.
   template <class T, class From, int N>
-  DEVICE void store_pack(T* address, const Lanes<From, N>& values) {
+  DEVICE void store_pack(T* address, const Lanes<From, N>& values, bool condition) {
     Pack<T, N> pack;
     if constexpr (kIsHalf<T> && kSame<From, f32>) {
+      const u32 before = peak_;
       FOR(i, N / 2) {
         pack.words[i] = narrow_pair<T>(values.v[2 * i], values.v[2 * i + 1]);
+        asm volatile("" : "+r"(pack.words[i]));
         if constexpr (kSame<T, f16>) watch(pack.words[i]);
       }
+      asm volatile("" : "+r"(peak_));
+      peak_ = condition ? peak_ : before;
     } else if constexpr (kIsHalf<T>) {
       FOR(i, N / 2) pack.words[i] = values.v[2 * i].bits | u32{values.v[2 * i + 1].bits} << 16;
     } else {
       FOR(i, N) pack.v[i] = convert<T>(values.v[i]);
     }
-    *reinterpret_cast<Pack<T, N>*>(address) = pack;
+    if (condition) *reinterpret_cast<Pack<T, N>*>(address) = pack;
   }
 
   DEVICE void report(Faults* faults) const {
