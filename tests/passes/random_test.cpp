@@ -34,8 +34,8 @@ int graph_count() {
 
 void check_random_graphs(const Compiler& compile) {
   for (int seed = 0; seed < graph_count(); ++seed) {
-    const test::RandomGraph random =
-        test::random_graph(seed, {.steps = 2 + seed % 17, .dynamic = seed % 3 == 0});
+    const test::RandomGraph random = test::random_graph(
+        seed, {.steps = 2 + seed % 17, .dynamic = seed % 3 == 0, .scalars = seed % 5 < 2});
     const plan::Target target = seed % 2 == 0 ? plan::Target() : test::demanding_target();
     try {
       const Runner run = compile(random.graph, target);

@@ -65,7 +65,10 @@ class Generator {
       steps.insert(steps.end(), {&G::project, &G::project, &G::correlate, &G::convolve,
                                  &G::convolve, &G::convolve, &G::attend});
     }
-    if (options_.opaque) steps.push_back(&G::opaque);
+    if (options_.scalars)
+      steps.insert(steps.end(), {&G::squeeze, &G::squeeze, &G::total, &G::count});
+    if (x->rank() == 0) steps = {&G::activate, &G::combine, &G::choose, &G::count, &G::squeeze};
+    if (options_.opaque && x->rank() > 0) steps.push_back(&G::opaque);
     return (this->*pick(steps))(x);
   }
 
@@ -179,6 +182,25 @@ class Generator {
     Shape shape = with_extent(x->shape, axis, x->shape[axis] / factor);
     shape.insert(shape.begin() + axis + between(0, 1), factor);
     return reshape(x, shape);
+  }
+
+  Value squeeze(const Value& x) {
+    Shape shape = x->shape;
+    std::erase_if(shape, [](const Dim& extent) { return extent.is(1); });
+    if (shape.size() == x->shape.size()) shape.emplace_back(1);
+    return reshape(x, shape);
+  }
+
+  Value total(const Value& x) {
+    const Value one = chance(50) ? reduce(ReduceOp::Max, x, identity_order(x->rank()))
+                                 : slice(reshape(x, {x->size()}), 0, 0, 1);
+    const Value number = activate(reshape(one, {}));
+    return chance(50) ? number : x * number;
+  }
+
+  Value count(const Value& x) {
+    const Value whole = cast(new_input(with_some_ones(x->shape)) * 7 / 3, DType::I32);
+    return x + cast((whole + 2) * 3 / 2 - 1, DType::F32) / 8;
   }
 
   Value cut(const Value& x) {
