@@ -57,12 +57,16 @@ std::string_view name_of(DType dtype) { return kTypes.at(static_cast<size_t>(dty
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape) : dtype_(dtype), shape_(std::move(shape)) {
   const size_t bytes = checked_bytes(dtype_, shape_);
   const size_t blocks = std::max<size_t>(1, (bytes + kAlignment - 1) / kAlignment);
-  data_ = std::aligned_alloc(kAlignment, blocks * kAlignment);
-  if (data_ == nullptr) {
+  // glibc's aligned_alloc asks for more than its freed blocks hold, so a loop that keeps anything
+  // small between calls would grow by one tensor each time.
+  size_t space = (blocks + 1) * kAlignment;
+  void* memory = std::malloc(space);
+  if (memory == nullptr) {
     throw OutOfMemory(fmt::format("out of host memory for a {} tensor of shape {} ({} bytes)",
                                   name_of(dtype_), shape_, bytes));
   }
-  owner_.reset(data_, [](void* memory) { std::free(memory); });
+  owner_.reset(memory, [](void* block) { std::free(block); });
+  data_ = std::align(kAlignment, blocks * kAlignment, memory, space);
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, Device device,

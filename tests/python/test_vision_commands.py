@@ -1,6 +1,7 @@
 """Folders, output files and exit statuses of the four picture commands."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -75,3 +76,15 @@ def test_detect_finds_the_prototxt_and_lowers_its_threshold(tmp_path, ingot):
     ingot("detect", model, "in.png", "--threshold", 0.1, "-o", "report.json")
     (entry,) = json.loads((tmp_path / "report.json").read_text())
     assert [(hit["class"], hit["box"]) for hit in entry["results"]] == [(1, [0, 18, 16, 30])]
+
+
+def test_a_folder_runs_in_flat_memory(tmp_path):
+    model = constant_outputs(tmp_path / "m.onnx", 256, y=np.zeros((1, 1000)))
+    Image.fromarray(noise(300, 200)).save(tmp_path / "a.jpg")
+    measure = "import os, sys; print(os.wait4(os.spawnvp(os.P_NOWAIT, 'ingot', sys.argv), 0)[2][2])"
+
+    def peak_kib(count):
+        arguments = ("classify", model, *["a.jpg"] * count, "--device", "cpu", "--threads", 1)
+        return int(command(tmp_path, sys.executable, "-c", measure, *arguments).stdout.split()[-1])
+
+    assert peak_kib(200) < peak_kib(10) + 20_000  # 200 inputs are 150 MB.
