@@ -31,8 +31,8 @@ struct Blocks {
 Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gathers_a, bool packs_b) {
   constexpr int64_t kMostRows = 192;
   constexpr int64_t kMostColumns = 512;
-  constexpr int64_t kMostDepth = 768;
   const simd::Contractions& simd = simd::contractions();
+  const int64_t most_depth = simd.panel_width <= 16 ? 768 : 384;
   const auto cycles_of = [&](int64_t rows, int64_t columns) {
     const auto m = static_cast<double>(rows);
     const auto n = static_cast<double>(columns);
@@ -50,7 +50,7 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
       !packs_b && problem.n * problem.k <= kFloatsInCache ? low_rows : kMostRows;
   const int64_t row_cuts = divide_up(problem.m, most_rows);
   const int64_t column_cuts = divide_up(problem.n, kMostColumns);
-  Blocks best{0, 0, std::min(problem.k, even_piece(problem.k, kMostDepth, 16)), threads};
+  Blocks best{0, 0, std::min(problem.k, even_piece(problem.k, most_depth, 16)), threads};
   double least = std::numeric_limits<double>::infinity();
   for (int64_t i = row_cuts; i < row_cuts + threads; ++i) {
     for (int64_t j = column_cuts; j < column_cuts + threads; ++j) {

@@ -44,10 +44,7 @@ struct MicroKernel {
     for (int r = 0; r < kRows; ++r) {
       const Vector x = splat((r < 3 ? a : a3)[r % 3 * stride]);
       INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
-        pin(sums[r][v]);
-      }
+      for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], x, weights[v]);
     }
   }
 

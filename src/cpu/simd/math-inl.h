@@ -28,11 +28,13 @@ HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, kFloats, to); }
 
-/// Has the compiler finish x here and hold it in a register. Left to itself, it reorders unrolled
-/// arithmetic until the registers spill.
-HWY_INLINE void pin([[maybe_unused]] Vector& x) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  asm volatile("" : "+v"(x.raw));
+/// sum += a * b, here and in place. Left to itself, the compiler reorders unrolled sums and moves
+/// them between registers until they spill.
+HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
 #endif
 }
 
