@@ -25,12 +25,13 @@ class AttentionStep final : public Step {
         depth_(q_.shape[3]),
         width_(v_.shape[3]),
         heads_(q_.shape[0] * q_.shape[2]) {
-    constexpr int64_t kMostQueries = 48;
-    constexpr int64_t kMostKeys = 384;
+    // Keys and values that outgrow the L2 cache need more queries to pay for fetching them.
+    const int64_t most_queries = keys_ * (depth_ + width_) > 65536 ? 96 : 48;
+    constexpr int64_t kMostKeys = 320;
     if (attention.bias) bias_.emplace(binding, *attention.bias);
     threads_ = binding.threads_for(static_cast<double>(heads_ * (queries_ + 8)) *
                                    static_cast<double>(keys_ * (depth_ + width_)) / 16);
-    block_queries_ = even_piece(queries_, kMostQueries, simd::kProductRows);
+    block_queries_ = even_piece(queries_, most_queries, simd::kProductRows);
     block_keys_ = even_piece(keys_, kMostKeys, simd_.panel_width);
     packed_head_ = scratch_.take<int64_t>(1);
     packed_keys_ = scratch_.take<float>(panel_floats(keys_, depth_));
@@ -72,6 +73,24 @@ class AttentionStep final : public Step {
                 piece_at<float>(scratch, packed_values_));
   }
 
+  /// Adds what the task that starts at this query reads first. A head's rows lie too far apart for
+  /// the processor to foresee them.
+  void look_ahead(simd::Lookahead& lookahead, const Frame& frame, int64_t head,
+                  int64_t query) const {
+    const auto add = [&](const Strided& operand, int64_t first, int64_t count) {
+      if (operand.strides[3] != 1) return;
+      lookahead.add(head_of(operand, frame, head) + first * operand.strides[1], count,
+                    operand.shape[3], operand.strides[1]);
+    };
+    if (query == queries_) {
+      if (++head == heads_) return;
+      query = 0;
+      add(k_, 0, keys_);
+      add(v_, 0, keys_);
+    }
+    add(q_, query, std::min(block_queries_, queries_ - query));
+  }
+
   /// to[r][c] = from[r][c] * factors[r * factor_stride]
   void scale(simd::Matrix<float> from, float* factors, int64_t factor_stride,
              simd::Matrix<float> to, int64_t rows, int64_t columns) const {
@@ -82,6 +101,8 @@ class AttentionStep final : public Step {
 
   void attend(const Frame& frame, std::byte* scratch, int64_t head, int64_t query,
               int64_t rows) const {
+    const auto* packed_keys = piece_at<float>(scratch, packed_keys_);
+    const auto* values = piece_at<float>(scratch, packed_values_);
     auto* queries = piece_at<float>(scratch, scaled_queries_);
     auto* scores = piece_at<float>(scratch, scores_);
     auto* sums = piece_at<float>(scratch, sums_);
@@ -101,12 +122,19 @@ class AttentionStep final : public Step {
                           .columns = keys,
                           .depth = depth_,
                           .a = {queries, depth_},
-                          .b = piece_at<float>(scratch, packed_keys_) + key * depth_,
+                          .b = packed_keys + key * depth_,
                           .panel_depth = depth_,
+                          .next_b = values + key * simd_.panel_width,
                           .c = {scores, block_keys_}};
       if (bias_) {
         score.addends[1] = {head_of(*bias_, frame, head, 1) + query * bias_->strides[2] + key,
                             bias_->strides[2]};
+      }
+      simd::Lookahead lookahead;
+      if (key + keys == keys_) {
+        look_ahead(lookahead, frame, head, query + rows);
+        lookahead.pace(divide_up(rows, simd::kProductRows) * divide_up(keys, simd_.panel_width));
+        score.lookahead = &lookahead;
       }
       simd_.multiply(score);
       elementwise_.softmax(scores, block_keys_, rows, keys, maxima, totals, factors);
@@ -114,9 +142,10 @@ class AttentionStep final : public Step {
                         .columns = width_,
                         .depth = keys,
                         .a = {scores, block_keys_},
-                        .b = piece_at<float>(scratch, packed_values_),
+                        .b = values,
                         .panel_depth = keys_,
                         .panel_row = key,
+                        .next_b = packed_keys + (key + keys == keys_ ? 0 : key + keys) * depth_,
                         .c = {sums, width_}};
       if (key > 0) {
         scale({sums, width_}, factors, 1, {rescaled, width_}, rows, width_);

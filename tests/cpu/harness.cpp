@@ -1,6 +1,10 @@
 #include "cpu/harness.h"
 
 #include <hwy/targets.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
 
 #include "cpu/backend.h"
 #include "ir/interpreter.h"
@@ -9,6 +13,28 @@
 
 namespace ingot::test {
 namespace {
+
+/// A tensor that ends at a page which may not be touched, so that any overrun is fatal.
+Tensor guarded(DType dtype, std::vector<int64_t> shape) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t bytes = Tensor(dtype, shape, nullptr).bytes();
+  const size_t usable = (bytes + page - 1) / page * page;
+  auto* base = static_cast<std::byte*>(
+      mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  EXPECT_EQ(mprotect(base + usable, page, PROT_NONE), 0);
+  return {dtype,
+          std::move(shape),
+          base + usable - bytes,
+          {},
+          std::shared_ptr<void>(base, [=](void* mapped) { munmap(mapped, usable + page); })};
+}
+
+Tensor guarded_copy(const Tensor& tensor) {
+  Tensor copy = guarded(tensor.dtype(), tensor.shape());
+  std::copy_n(static_cast<const std::byte*>(tensor.data()), tensor.bytes(),
+              static_cast<std::byte*>(copy.data()));
+  return copy;
+}
 
 std::vector<void*> addresses_of(const std::vector<Tensor>& tensors) {
   std::vector<void*> addresses;
@@ -19,7 +45,7 @@ std::vector<void*> addresses_of(const std::vector<Tensor>& tensors) {
 std::vector<Tensor> outputs_of(const ir::Graph& graph, ir::Bindings bindings) {
   std::vector<Tensor> outputs;
   for (const ir::Value& output : graph.outputs) {
-    outputs.emplace_back(output->dtype, ir::evaluate(output->shape, bindings));
+    outputs.push_back(guarded(output->dtype, ir::evaluate(output->shape, bindings)));
   }
   return outputs;
 }
@@ -51,7 +77,9 @@ CpuRun::CpuRun(const ir::Graph& graph, ir::Bindings hints, DType float_type,
 
 std::vector<Tensor> CpuRun::operator()(const std::vector<Tensor>& inputs, ir::Bindings bindings) {
   std::vector<Tensor> outputs = outputs_of(graph_, bindings);
-  stream_->launch(executable_, {bindings, addresses_of(inputs), addresses_of(outputs)});
+  std::vector<Tensor> copies(inputs.size());
+  std::ranges::transform(inputs, copies.begin(), guarded_copy);
+  stream_->launch(executable_, {bindings, addresses_of(copies), addresses_of(outputs)});
   faults_ = stream_->wait();
   return outputs;
 }

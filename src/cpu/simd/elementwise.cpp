@@ -233,11 +233,12 @@ HWY_INLINE Vector softmax_weight(Vector score, Vector maximum) {
 void softmax(float* scores, int64_t stride, int64_t rows, int64_t columns, float* maxima,
              float* sums, float* factors) {
   const int64_t padded = (columns + kLanes - 1) / kLanes * kLanes;
+  const auto in_last = hn::FirstN(kFloats, columns - padded + kLanes);
   for (int64_t r = 0; r < rows; ++r) {
     float* row = scores + r * stride;
-    std::fill(row + columns, row + padded, -kInfinity);
     Vector even = splat(maxima[r]);
-    Vector odd = load(row + padded - kLanes);
+    Vector odd = hn::IfThenElse(in_last, load(row + padded - kLanes), splat(-kInfinity));
+    store(odd, row + padded - kLanes);
     for (int64_t c = 0; c + kLanes < padded; c += 2 * kLanes) {
       even = hn::Max(even, load(row + c));
       odd = hn::Max(odd, load(row + c + kLanes));
@@ -245,8 +246,12 @@ void softmax(float* scores, int64_t stride, int64_t rows, int64_t columns, float
     // A finite floor keeps a row that is masked so far free of infinity minus infinity.
     const Vector maximum = at_least(hn::MaxOfLanes(kFloats, hn::Max(even, odd)),
                                     splat(std::numeric_limits<float>::lowest()));
-    factors[r] = hn::GetLane(softmax_weight(splat(maxima[r]), maximum));
+    factors[r] = maxima[r] - hn::GetLane(maximum);
     maxima[r] = hn::GetLane(maximum);
+  }
+  for (int64_t r = 0; r < rows; r += kLanes) {
+    const Vector drop = hn::LoadN(kFloats, factors + r, rows - r);
+    hn::StoreN(softmax_weight(drop, splat(0)), kFloats, factors + r, rows - r);
   }
   for (int64_t r = 0; r < rows; ++r) {
     float* row = scores + r * stride;
