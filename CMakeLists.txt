@@ -56,10 +56,12 @@ ingot_embed_kernels(ingot_cuda src/cuda/kernels)
 # What users get. `product` is all of it, without the tests.
 add_custom_target(product)
 
+add_library(older_libstdcxx OBJECT cmake/older_libstdcxx.cpp)
+
 add_library(ingot SHARED $<TARGET_OBJECTS:ingot_ir> $<TARGET_OBJECTS:ingot_runtime>
                          $<TARGET_OBJECTS:ingot_vision>)
 add_library(ingot::ingot ALIAS ingot)
-target_link_libraries(ingot PRIVATE ingot_runtime)
+target_link_libraries(ingot PRIVATE older_libstdcxx ingot_runtime)
 target_compile_features(ingot PUBLIC cxx_std_20)
 target_include_directories(ingot PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                         $<INSTALL_INTERFACE:include>)
@@ -75,6 +77,7 @@ if(cli_sources)
   add_executable(ingot_cli ${cli_sources})
   target_link_libraries(ingot_cli PRIVATE ingot ingot_headers CLI11::CLI11 fmt::fmt
                                           nlohmann_json::nlohmann_json)
+  target_link_libraries(ingot_cli PRIVATE older_libstdcxx)
   set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot INSTALL_RPATH $ORIGIN/../lib)
   add_dependencies(product ingot_cli)
   install(TARGETS ingot_cli RUNTIME DESTINATION bin)

@@ -18,7 +18,7 @@ if(native_sources)
     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
   nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${native_sources})
-  target_link_libraries(_native PRIVATE ingot ingot_headers fmt::fmt)
+  target_link_libraries(_native PRIVATE older_libstdcxx ingot ingot_headers fmt::fmt)
   file(RELATIVE_PATH to_lib /${INGOT_PYTHON_DESTINATION} /lib)
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}
                                            INSTALL_RPATH $ORIGIN/${to_lib})

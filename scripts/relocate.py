@@ -11,6 +11,10 @@ ROOT = Path(__file__).resolve().parent.parent
 TOOLCHAIN = Path(sys.prefix).resolve()
 # A process must have one unwinder.
 LEFT_TO_THE_SYSTEM = {"libgcc_s.so.1"}
+# It must have one libstdc++ too. So ours keeps its name, and gives way to any that is loaded first.
+LIBSTDCXX = "libstdc++.so.6"
+# Undefined symbols that GCC 12's libstdc++ lacks.
+TOO_NEW = r"\*UND\*.*\((?:GLIBCXX_3\.4\.3[1-9]|CXXABI_1\.3\.1[4-9])\) +(\S+)"
 
 
 def run(*command: str | Path) -> str:
@@ -34,11 +38,20 @@ def toolchain_libraries(prefix: Path) -> list[Path]:
 
 def private_name(library: Path) -> str:
     """Under its own name, a library would lose to an older copy that Python had loaded."""
+    if library.name == LIBSTDCXX:
+        return library.name
     return library.name.replace(".so", "-ingot.so", 1)
+
+
+def check_libstdcxx_versions(binary: Path) -> None:
+    needed = re.findall(TOO_NEW, run(f"{platform.machine()}-conda-linux-gnu-objdump", "-T", binary))
+    if needed:
+        sys.exit(f"{binary.name} needs {', '.join(needed)}; add that to cmake/older_libstdcxx.cpp")
 
 
 def redirect(binary: Path, libraries: list[Path], *folders: Path) -> None:
     """Make `binary` load the private copies of `libraries`, and search `folders` for them."""
+    check_libstdcxx_versions(binary)
     renames = [
         word for lib in libraries for word in ("--replace-needed", lib.name, private_name(lib))
     ]
