@@ -1,4 +1,4 @@
-"""The benchmark's cases, written MODEL-BATCH, and the figures recorded for the GPU peer."""
+"""The benchmark's cases, written MODEL-BATCH[-SIZE], and the figures recorded for the GPU peer."""
 
 # Milliseconds on an H100 80GB HBM3 for PyTorch 2.11 with cuDNN 9.19: the best median of
 # gpu_peer.py, over its default and max-autotune modes.
@@ -29,8 +29,19 @@ HELD_OUT_CASES = [
     "regnet_y_3_2gf-1",
     "deeplabv3_resnet50-1",
 ]
+OTHER_SHAPE_CASES = [
+    "resnet50-128",
+    "mobilenet_v3_large-64",
+    "yolov5s-8-416x416",
+    "vit_b16-16",
+    "bert_base-8-384",
+    "segformer_b0-2-1024x1024",
+    "detr_r50-2-480x640",
+    "depth_anything_v2_s-2-266x392",
+]
 
 
-def split_case(case: str) -> tuple[str, int]:
-    name, batch = case.rsplit("-", 1)
-    return name, int(batch)
+def split_case(case: str) -> tuple[str, int, tuple[int, ...]]:
+    """The model, the batch, and the size: height and width, a token count, or empty."""
+    name, batch, *size = case.split("-")
+    return name, int(batch), tuple(map(int, size[0].split("x"))) if size else ()

@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 import skeleton
-from cases import CPU_CASES, GPU_CASES, H100_PEER_MS, HELD_OUT_CASES, split_case
+from cases import CPU_CASES, GPU_CASES, H100_PEER_MS, HELD_OUT_CASES, OTHER_SHAPE_CASES, split_case
 from reference import TOLERANCES, Reference, default_precision, judge
 
 HERE = Path(__file__).resolve().parent
@@ -68,9 +68,10 @@ class Comparison:
             if self.args.skeletons:
                 skeleton.fill(self.args.skeletons / (result.case + skeleton.SUFFIX), model.parent)
             else:
-                name, batch = split_case(result.case)
+                name, batch, size = split_case(result.case)
+                shape = ("--batch", batch, *(["--size", *size] if size else []))
                 script = (self.args.torch_python, HERE / "models.py")
-                call(*script, "export", name, "--batch", batch, "--out", model.parent)
+                call(*script, "export", name, *shape, "--out", model.parent)
         if not expected.exists() or expected.stat().st_mtime < model.stat().st_mtime:
             outputs = Reference(model, min(CORES, 4)).run(dict(np.load(inputs)))
             np.savez(expected, allow_pickle=False, **outputs)
@@ -110,9 +111,10 @@ class Comparison:
         cases = [result.case for result in results]
         figures = H100_PEER_MS
         if self.args.peer != "recorded":
-            report = self.args.models / "gpu_peer.json"
-            script = (self.args.torch_python, HERE / "gpu_peer.py")
-            progress(call(*script, *cases, "--mode", self.args.peer, "--json", report))
+            report = self.args.peer_json or self.args.models / "gpu_peer.json"
+            if not (self.args.peer_json and report.exists()):
+                script = (self.args.torch_python, HERE / "gpu_peer.py", "--compiled-only")
+                progress(call(*script, *cases, "--mode", self.args.peer, "--json", report))
             rows = json.loads(report.read_text()).items()
             figures = {case: row["compiled_ms"] for case, row in rows if "compiled_ms" in row}
         for result in results:
@@ -166,9 +168,10 @@ def print_table(results: list[Result]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="MODEL-BATCH", help="default: the device's whole table")
+    add("cases", nargs="*", metavar="MODEL-BATCH[-SIZE]", help="default: the device's whole table")
     add("--device", choices=("cpu", "cuda"), required=True)
     add("--held-out", action="store_true", help="the six architectures outside the table")
+    add("--other-shapes", action="store_true", help="eight of the table's at other shapes")
     add("--precision", choices=list(TOLERANCES))
     add("--models", type=Path, default=HERE.parent / "build" / "zoo", metavar="FOLDER")
     add("--skeletons", type=Path, metavar="FOLDER", help="what `skeleton.py strip` wrote")
@@ -180,6 +183,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--with-copies", action="store_true", help="GPU: also time calls from host memory")
     peers = ("default", "max-autotune", "recorded")
     add("--peer", choices=peers, default="default", help="GPU: PyTorch's mode, or the H100 table")
+    add("--peer-json", type=Path, metavar="FILE", help="GPU: the peer's figures, made if absent")
     add("--check-only", action="store_true", help="time nothing")
     add("--json", type=Path, metavar="FILE")
     return parser.parse_args()
@@ -187,8 +191,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
-    table = HELD_OUT_CASES if args.held_out else CPU_CASES if args.device == "cpu" else GPU_CASES
-    results = [Result(case) for case in args.cases or table]
+    chosen = args.cases + HELD_OUT_CASES * args.held_out + OTHER_SHAPE_CASES * args.other_shapes
+    results = [
+        Result(case) for case in chosen or (CPU_CASES if args.device == "cpu" else GPU_CASES)
+    ]
     args.models.mkdir(parents=True, exist_ok=True)
     comparison = Comparison(args)
     side_by_side = max(CORES // 2, 1)

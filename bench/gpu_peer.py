@@ -70,7 +70,7 @@ def first_output(outputs: Any) -> Any:
     return (outputs[0] if isinstance(outputs, (tuple, list)) else outputs).float()
 
 
-def measure(case: str, mode: str, cores: int, pipe: Connection) -> None:
+def measure(case: str, mode: str, cores: int, compiled_only: bool, pipe: Connection) -> None:
     """Run one case. Each step waits for the parent's word and answers with its figures."""
     import torch
     import torch._inductor.config as inductor
@@ -78,13 +78,13 @@ def measure(case: str, mode: str, cores: int, pipe: Connection) -> None:
 
     from zoo.weights import build
 
-    torch.set_num_threads(2)
+    torch.set_num_threads(min(cores, 2))
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
     inductor.freezing = True
     inductor.compile_threads = cores
-    name, batch = split_case(case)
-    model, examples = build(name, batch)
+    name, batch, size = split_case(case)
+    model, examples = build(name, batch, size=size)
     model, inputs = model.cuda().requires_grad_(False), [x.cuda() for x in examples]
     reference = first_output(model(*inputs))
     model = model.half().to(memory_format=torch.channels_last)
@@ -95,7 +95,6 @@ def measure(case: str, mode: str, cores: int, pipe: Connection) -> None:
     fast = torch.compile(model, mode=f"{mode}-no-cudagraphs" if mode != "default" else None)
 
     def time_eager() -> dict[str, Any]:
-        torch.backends.cudnn.benchmark = True
         with FlopCounterMode(display=False) as counter:
             model(*inputs)
         return {
@@ -117,21 +116,33 @@ def measure(case: str, mode: str, cores: int, pipe: Connection) -> None:
         count = sum(row[1] for row in kernels)
         return {"compiled_ms": milliseconds, "kernels": count, "profile": kernels[:12]}
 
+    def tune_convolutions() -> dict[str, Any]:
+        """cuDNN keeps its choices, so it must make them while the GPU is otherwise idle."""
+        torch.backends.cudnn.benchmark = True
+        model(*inputs)
+        torch.cuda.synchronize()
+        return {}
+
     torch.cuda.synchronize()
+    torch.cuda.empty_cache()
     pipe.send({})
-    for step in (time_eager, time_graph, compile_model, time_compiled):
+    uncompiled = () if compiled_only else (time_eager, time_graph)
+    for step in (tune_convolutions, *uncompiled, compile_model, time_compiled):
         pipe.recv()
         try:
-            pipe.send(step())
+            figures = step()
+            torch.cuda.empty_cache()  # The other cases need the memory.
+            pipe.send(figures)
         except Exception as error:  # One failing step must not lose the other figures.
             pipe.send({f"{step.__name__}_failed": repr(error)[:300]})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
-    parser.add_argument("cases", nargs="+", metavar="MODEL-BATCH")
+    parser.add_argument("cases", nargs="+", metavar="MODEL-BATCH[-SIZE]")
     parser.add_argument("--mode", choices=("default", "max-autotune"), default="default")
-    parser.add_argument("--compile-limit", type=float, default=330, metavar="SECONDS")
+    parser.add_argument("--compiled-only", action="store_true", help="time nothing uncompiled")
+    parser.add_argument("--compile-limit", type=float, default=3600, metavar="SECONDS")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
 
@@ -140,7 +151,9 @@ def main() -> None:
     workers = {}
     for case in args.cases:
         ours, theirs = context.Pipe()
-        process = context.Process(target=measure, args=(case, args.mode, cores, theirs))
+        process = context.Process(
+            target=measure, args=(case, args.mode, cores, args.compiled_only, theirs)
+        )
         process.start()
         theirs.close()
         workers[case] = (process, ours)
@@ -166,11 +179,11 @@ def main() -> None:
     def step_each_alone() -> None:
         for case in list(workers):
             workers[case][1].send(None)
-            collect(case, time.monotonic() + 60)
+            collect(case, time.monotonic() + args.compile_limit)
 
-    collect_all(150)
-    step_each_alone()
-    step_each_alone()
+    collect_all(args.compile_limit)
+    for _ in range(1 if args.compiled_only else 3):
+        step_each_alone()
     for _, pipe in workers.values():
         pipe.send(None)
     collect_all(args.compile_limit)

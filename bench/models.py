@@ -48,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.command == "check":
             check(name, args.seed, size)
         else:
-            path = args.out / f"{name}-{'dynamic' if args.dynamic else args.batch}.onnx"
+            shape = f"{args.batch}-{'x'.join(map(str, size))}" if size else args.batch
+            path = args.out / f"{name}-{'dynamic' if args.dynamic else shape}.onnx"
             export(name, path, args.batch, args.seed, size, args.dynamic, args.exporter)
             print(path)
     return 0
