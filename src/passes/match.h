@@ -35,8 +35,8 @@ inline bool is_projection(const ir::Value& x) {
 
 /// Whether a view only picks and arranges whole rows.
 inline bool keeps_rows(const ir::Value& node) {
-  if (!node->is<ir::prim::Reshape, ir::prim::Slice, ir::prim::Transpose>() ||
-      node->rank() == 0 || node->inputs[0]->rank() == 0) {
+  if (!node->is<ir::prim::Reshape, ir::prim::Slice, ir::prim::Transpose>() || node->rank() == 0 ||
+      node->inputs[0]->rank() == 0) {
     return false;
   }
   if (const auto* slice = node->as<ir::prim::Slice>(); slice && slice->steps.back() != 1)

@@ -39,12 +39,8 @@ bool can_absorb(const Value& anchor, const Value& scale, const plan::Target& tar
 }
 
 bool can_sum_rows(const Value& node, const plan::Target& target) {
-  constexpr double kMostFlops = 40e9;
   return target.matmul_row_moments && is_projection(node) && !node->is_constant &&
-         node->dtype == DType::F32 && size_of(target.float_type(*node)) == 2 &&
-         2 * static_cast<double>(node->size().hint()) *
-                 static_cast<double>(node->inputs[1]->shape[1].hint()) <=
-             kMostFlops;
+         node->dtype == DType::F32 && size_of(target.float_type(*node)) == 2;
 }
 
 Value put_weights_right(const Value& node, const Rewriter& /*context*/) {

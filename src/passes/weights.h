@@ -8,7 +8,7 @@ namespace ingot::passes {
 bool can_absorb(const ir::Value& anchor, const ir::Value& scale, const plan::Target& target);
 
 /// Whether a node is a MatMul whose kernel can also sum the rows of its left operand, and their
-/// squares, for less than a kernel of their own would cost.
+/// squares.
 bool can_sum_rows(const ir::Value& node, const plan::Target& target);
 
 }  // namespace ingot::passes
