@@ -65,7 +65,18 @@ class AttentionStep final : public Step {
            head % q_.shape[2] * operand.strides[axis];
   }
 
+  bool packs() const { return queries_ > simd::kUnpackedRows; }
+
+  /// `product.b` is packed if anything is. Otherwise it becomes `operand`, from that key on.
+  void multiply(simd::Product product, const Frame& frame, const Strided& operand, int64_t head,
+                int64_t key, int column_axis, int depth_axis) const {
+    if (packs()) return simd_.multiply(product);
+    product.b = head_of(operand, frame, head) + key * operand.strides[1];
+    simd_.multiply_unpacked(product, operand.strides[column_axis], operand.strides[depth_axis]);
+  }
+
   void pack(const Frame& frame, std::byte* scratch, int64_t head) const {
+    if (!packs()) return;
     if (std::exchange(*piece_at<int64_t>(scratch, packed_head_), head) == head) return;
     pack_panels(head_of(k_, frame, head), k_.strides[1], k_.strides[3], keys_, depth_,
                 piece_at<float>(scratch, packed_keys_));
@@ -136,7 +147,7 @@ class AttentionStep final : public Step {
         lookahead.pace(divide_up(rows, simd::kProductRows) * divide_up(keys, simd_.panel_width));
         score.lookahead = &lookahead;
       }
-      simd_.multiply(score);
+      multiply(score, frame, k_, head, key, 1, 3);
       elementwise_.softmax(scores, block_keys_, rows, keys, maxima, totals, factors);
       simd::Product mix{.rows = rows,
                         .columns = width_,
@@ -151,7 +162,7 @@ class AttentionStep final : public Step {
         scale({sums, width_}, factors, 1, {rescaled, width_}, rows, width_);
         mix.addends[0] = {rescaled, width_};
       }
-      simd_.multiply(mix);
+      multiply(mix, frame, v_, head, key, 3, 1);
     }
 
     for (int64_t r = 0; r < rows; ++r) {

@@ -200,7 +200,10 @@ class GemmStep final : public Step {
       product.depth = std::min(blocks_.depth, problem_.k - k);
       const bool is_last = k + product.depth == problem_.k;
       product.a = rows_of_a(frame, scratch, matrix, block, k, product.depth);
-      if (b_) {
+      const bool is_unpacked = b_ && problem_.m <= simd::kUnpackedRows;
+      if (is_unpacked) {
+        product.b = b_->at(frame, matrix, block.column, k);
+      } else if (b_) {
         auto* panels = piece_at<float>(scratch, b_block_);
         pack_panels(b_->at(frame, matrix, block.column, k), b_->row_stride, b_->depth_stride,
                     block.columns, product.depth, panels);
@@ -224,7 +227,11 @@ class GemmStep final : public Step {
       simd::Lookahead lookahead;
       look_ahead(lookahead, frame, block, k + product.depth, next);
       product.lookahead = lookahead.empty() ? nullptr : &lookahead;
-      simd_.multiply(product);
+      if (is_unpacked) {
+        simd_.multiply_unpacked(product, b_->row_stride, b_->depth_stride);
+      } else {
+        simd_.multiply(product);
+      }
       product.addends[0] = {sums, block.columns};
     }
     if (!epilogue_->is_direct()) epilogue_->finish(frame, scratch, placed, sums);

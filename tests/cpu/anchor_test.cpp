@@ -71,6 +71,21 @@ TEST(CpuAnchors, MultipliesBatchesInAnyLayoutAndType) {
   }
 }
 
+TEST(CpuAnchors, ReadsTheOtherOperandInPlaceForFewRows) {
+  const Value a = input(0, DType::F32, {2, 3, 803});
+  const Value b = input(1, DType::F32, {2, 21, 803});
+  const Value c = input(2, DType::F32, {2, 803, 21});
+  const Value biased = matmul(a, b) + random_constant({21}, 1);
+  const Value q = reshape(slice(a, 2, 0, 21), {2, 3, 1, 21});
+  const Value dense = reshape(c, {2, 803, 1, 21});
+  const Value transposed = reshape(transpose(b, {0, 2, 1}), {2, 803, 1, 21});
+  EXPECT_TRUE(matches_reference(
+      {{a, b, c},
+       {map(ScalarOp::Max, {biased, scalar(0)}), matmul(a, transpose(c, {0, 2, 1})),
+        attention(q, dense, transposed, reshape(a, {2, 1, 3, 803}), {1, false}),
+        attention(q, transposed, dense, nullptr, {1, false})}}));
+}
+
 TEST(CpuAnchors, ConvolvesAsAProduct) {
   expect_conv("gemm", {2, 9, 11, 3}, {20, 7, 7, 3}, 2, 1, 3);
   expect_conv("gemm", {2, 5, 4, 19}, {33, 1, 1, 19}, 1, 1, 0);

@@ -181,6 +181,78 @@ void multiply(const Product& product) {
   }
 }
 
+HWY_INLINE Vector load_up_to(const float* from, int64_t count) {
+  return count >= kLanes ? load(from) : hn::LoadN(kFloats, from, count);
+}
+
+/// sums[i] += x . (row i of the matrix)
+template <int kCount>
+HWY_INLINE void add_dots(const float* x, Matrix<const float> rows, int64_t length, float* sums) {
+  Vector parts[kCount];
+  INGOT_UNROLL
+  for (Vector& part : parts) part = splat(0);
+  for (int64_t k = 0; k < length; k += kLanes) {
+    const Vector factor = load_up_to(x + k, length - k);
+    INGOT_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      parts[i] =
+          hn::MulAdd(factor, load_up_to(rows.data + i * rows.stride + k, length - k), parts[i]);
+    }
+  }
+  INGOT_UNROLL
+  for (int i = 0; i < kCount; ++i) sums[i] += hn::ReduceSum(kFloats, parts[i]);
+}
+
+/// sums += x[i] * (row i of the matrix), for each i
+template <int kCount>
+HWY_INLINE void add_multiples(const float* x, Matrix<const float> rows, int64_t length,
+                              float* sums) {
+  Vector factors[kCount];
+  INGOT_UNROLL
+  for (int i = 0; i < kCount; ++i) factors[i] = splat(x[i]);
+  for (int64_t c = 0; c < length; c += kLanes) {
+    Vector sum = splat(0);
+    INGOT_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      sum = hn::MulAdd(factors[i], load_up_to(rows.data + i * rows.stride + c, length - c), sum);
+    }
+    hn::StoreN(sum + load_up_to(sums + c, length - c), kFloats, sums + c, length - c);
+  }
+}
+
+void multiply_unpacked(const Product& product, int64_t column_stride, int64_t depth_stride) {
+  constexpr int kAtOnce = 8;
+  const int64_t columns = product.columns;
+  const int64_t depth = product.depth;
+  const float* b = product.b;
+  for (int64_t r = 0; r < product.rows; ++r) {
+    const float* a = product.a.data + r * product.a.stride;
+    float* c = product.c.data + r * product.c.stride;
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      Vector sum = splat(0);
+      for (const Matrix<const float>& addend : product.addends) {
+        if (addend.data) sum = sum + load_up_to(addend.data + r * addend.stride + i, columns - i);
+      }
+      hn::StoreN(sum, kFloats, c + i, columns - i);
+    }
+    int64_t i = 0;
+    if (column_stride == 1) {
+      for (; i + kAtOnce <= depth; i += kAtOnce) {
+        add_multiples<kAtOnce>(a + i, {b + i * depth_stride, depth_stride}, columns, c);
+      }
+      for (; i < depth; ++i) add_multiples<1>(a + i, {b + i * depth_stride}, columns, c);
+    } else {
+      for (; i + kAtOnce <= columns; i += kAtOnce) {
+        add_dots<kAtOnce>(a, {b + i * column_stride, column_stride}, depth, c + i);
+      }
+      for (; i < columns; ++i) add_dots<1>(a, {b + i * column_stride}, depth, c + i);
+    }
+    for (i = 0; product.bounds && i < columns; ++i) {
+      c[i] = std::min(std::max(c[i], product.bounds->low), product.bounds->high);
+    }
+  }
+}
+
 /// The start of the vector that covers `channel`: the last one overlaps its neighbour.
 HWY_INLINE int64_t vector_start(int64_t channel, int64_t channels) {
   return std::min(channel, channels - kLanes);
@@ -413,6 +485,7 @@ const Contractions* contractions_table() {
                                   kLanes,
                                   kPanelWidth,
                                   multiply,
+                                  multiply_unpacked,
                                   find_depthwise,
                                   {Winograd<TwoByTwo>::kScheme, Winograd<FourByFour>::kScheme,
                                    Winograd<StridedFourByFour>::kScheme}};

@@ -112,6 +112,8 @@ struct Pixels {
 
 /// Rows that the micro-kernel multiplies at once.
 constexpr int kProductRows = 6;
+/// So few rows do not pay for packing the other operand.
+constexpr int kUnpackedRows = 3;
 /// Pixels that a depthwise kernel makes at once.
 constexpr int kDepthwisePixels = 7;
 
@@ -141,6 +143,8 @@ struct Contractions {
   int64_t lanes;
   int64_t panel_width;
   void (*multiply)(const Product& product);
+  /// For at most kUnpackedRows rows. Takes `b` as it lies, with one of the two strides 1.
+  void (*multiply_unpacked)(const Product& product, int64_t column_stride, int64_t depth_stride);
   /// Null for sizes without a kernel. Width 1 with stride 1 always has one.
   DepthwiseFunction (*depthwise)(int64_t width, int64_t stride);
   std::array<WinogradScheme, 3> winograd;
