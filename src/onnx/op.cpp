@@ -149,7 +149,8 @@ std::string_view Op::choice(std::string_view name,
 
 std::vector<int64_t> Op::integers(std::string_view name, std::vector<int64_t> fallback) const {
   const auto* values = attribute<std::vector<int64_t>>(name);
-  return values != nullptr ? *values : std::move(fallback);
+  if (values != nullptr) return *values;
+  return fallback;
 }
 
 std::vector<float> Op::reals(std::string_view name) const {
