@@ -1,5 +1,6 @@
 """ONNX's own node cases. Each passes, or is on the list of refusals and is refused cleanly."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -44,6 +45,17 @@ def tensors(values):
     return [tensor for parts in lists for tensor in parts]
 
 
+def where_defined(name, case, output):
+    """ONNX leaves a float outside an integer type undefined, and versions of ml_dtypes differ."""
+    narrow = re.match(r"cast(?:like)?_FLOAT(?:16)?_to_(U?)INT([24])", name)
+    if not narrow:
+        return output
+    levels = 2 ** int(narrow[2])
+    lowest = 0 if narrow[1] else -levels // 2
+    x = as_array(case.data_sets[0][0][0])
+    return output[(x >= lowest) & (x < lowest + levels)]
+
+
 def run(case):
     prepared = backend.prepare(case.model, DEVICE)
     for inputs, expected in case.data_sets:
@@ -59,7 +71,11 @@ def test_case(name):
             assert np.isin(outputs[0], [0, 1]).all()
         else:
             limits = {"rtol": case.rtol, "atol": case.atol} | WIDER_LIMITS.get(name, {})
-            Runner.assert_similar_outputs(tensors(expected), tensors(outputs), **limits)
+            want, got = (
+                [where_defined(name, case, x) for x in tensors(values)]
+                for values in (expected, outputs)
+            )
+            Runner.assert_similar_outputs(want, got, **limits)
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() & REFUSALS))
