@@ -96,6 +96,19 @@ int shared_bytes(const plan::Attention& attention, const Tiling& tiling) {
          8 * (4 * stages_of(tiling) + 1);
 }
 
+int registers_of(const plan::Attention& attention, const Tiling& tiling) {
+  return tiling.keys * (attention.bias ? 5 : 3) / 4 + padded_depth(attention.v) / 2 + 28;
+}
+
+/// Blocks of one warpgroup share an SM, so that one's start and end overlap the others' loops.
+int blocks_per_sm(const Problem& problem, const Tiling& tiling) {
+  const plan::Attention& attention = *problem.group.as<plan::Attention>();
+  const int registers = registers_of(attention, tiling);
+  if (tiling.consumers() > 1 || registers > 160) return 1;
+  return std::min(registers <= 112 ? 3 : 2, (problem.hardware.shared_bytes + 1024) /
+                                                (shared_bytes(attention, tiling) + 1024));
+}
+
 Kernel generate_hopper(const Problem& problem, const Tiling& tiling) {
   const plan::Attention& attention = *problem.group.as<plan::Attention>();
   const DType dtype = problem.group.operand_type;
@@ -112,9 +125,9 @@ Kernel generate_hopper(const Problem& problem, const Tiling& tiling) {
   source.map("q", map_of(problem, attention.q, 64));
   source.map("k", map_of(problem, attention.k, tiling.keys));
   source.map("v", map_of(problem, attention.v, tiling.keys));
-  return source.finish(
-      "#include \"attention_hopper.cuh\"",
-      {blocks, consumers == 1 ? 160 : 128 * (consumers + 1), shared_bytes(attention, tiling)});
+  return source.finish("#include \"attention_hopper.cuh\"",
+                       {blocks, consumers == 1 ? 160 : 128 * (consumers + 1),
+                        shared_bytes(attention, tiling), 1, blocks_per_sm(problem, tiling)});
 }
 
 void add_hopper_candidates(const Problem& problem, std::vector<Candidate>& candidates) {
@@ -125,9 +138,7 @@ void add_hopper_candidates(const Problem& problem, std::vector<Candidate>& candi
     for (const int keys : {128, 64}) {
       Tiling tiling{groups, splits, keys};
       const Dim tiles = ceil_div(attention.k.shape[1], keys);
-      const int registers =
-          keys * (attention.bias ? 5 : 3) / 4 + padded_depth(attention.v) / 2 + 28;
-      if (registers > std::array{0, 250, 240, 160, 112}[tiling.consumers()] ||
+      if (registers_of(attention, tiling) > std::array{0, 250, 240, 160, 112}[tiling.consumers()] ||
           splits > tiles.hint() ||
           shared_bytes(attention, tiling) > problem.hardware.shared_bytes) {
         continue;
@@ -136,7 +147,8 @@ void add_hopper_candidates(const Problem& problem, std::vector<Candidate>& candi
       const double waves =
           std::ceil(static_cast<double>(blocks.hint()) / problem.hardware.multiprocessors);
       const auto rounds = static_cast<double>(ceil_div(tiles, splits).hint());
-      const double round_us = (keys + 24) * (0.0026 + 0.0018 * tiling.consumers());
+      const double together = std::min<double>(waves, blocks_per_sm(problem, tiling));
+      const double round_us = (keys + 8) * (0.0022 + 0.0036 * tiling.consumers() * together);
       for (const bool take_turns : {true, false}) {
         // The rotation needs every warpgroup to make as many rounds.
         tiling.take_turns = take_turns;
@@ -144,7 +156,7 @@ void add_hopper_candidates(const Problem& problem, std::vector<Candidate>& candi
           continue;
         candidates.push_back({fmt::format("flash {}x{} split{}{}", 64 * groups, keys, splits,
                                           take_turns ? " turns" : ""),
-                              waves * (1.5 + 0.2 * splits + rounds * round_us),
+                              waves / together * (1.5 + 0.2 * splits + rounds * round_us),
                               [&problem, tiling] { return generate_hopper(problem, tiling); }});
       }
     }

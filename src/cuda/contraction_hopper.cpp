@@ -155,7 +155,7 @@ double estimate_us(const Problem& problem, const Tiling& tiling, const Layout& l
                              : tiling.persistent ? 0
                                                  : real(layout.stages_b) / 2;
   const double bytes = steps * real(layout.copy_a) +
-                       (parts - early_parts) * real(layout.stage_b) * (tiling.paired ? 0.6 : 1);
+                       (parts - early_parts) * real(layout.stage_b) * (tiling.paired ? 0.8 : 1);
   const double in_flight = real(layout.stages_a * (layout.stage_a + layout.stage_b * layout.taps));
   const double rate = std::min(blocks < sms / 2 ? 64.0 : 52.0,
                                in_flight * (blocks > sms ? tiling.blocks_per_sm : 1) / 1200);
@@ -166,7 +166,8 @@ double estimate_us(const Problem& problem, const Tiling& tiling, const Layout& l
   const bool overlaps = tiling.take_turns || (tiling.blocks_per_sm > 1 && tiling.persistent);
   const double tile = overlaps ? std::max(loop, (loop + finish) / 1.8)
                                : loop + finish + (tiling.persistent ? 0 : 500);
-  const double exchange = tiling.splits > 1 ? 700 + 10.0 * tiling.sums() * tiling.consumers : 0;
+  const double exchange =
+      tiling.splits > 1 ? 650 + 140 * tiling.splits + 10.0 * tiling.sums() * tiling.consumers : 0;
   const double usable = tiling.splits > 2 ? sms * 0.9 : sms;
   return (std::ceil(blocks / usable) * (tile + exchange) + (overlaps ? finish : 0)) / 1700 + 1.5;
 }

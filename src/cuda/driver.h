@@ -9,23 +9,20 @@
 /// The CUDA driver, opened on first use so that the library also loads where there is none.
 namespace ingot::cuda {
 
-#define INGOT_DRIVER_FUNCTIONS(X)                                                                  \
-  X(cuInit)                                                                                        \
-  X(cuDriverGetVersion)                                                                            \
-  X(cuGetErrorString)                                                                              \
-  X(cuDeviceGet)                                                                                   \
-  X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem)               \
-      X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc)             \
-          X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async)      \
-              X(cuPointerGetAttribute) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) \
-                  X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)       \
-                      X(cuEventSynchronize) X(cuEventElapsedTime) X(cuModuleLoadData)              \
-                          X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)           \
-                              X(cuFuncGetAttribute) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled)  \
-                                  X(cuTensorMapEncodeIm2col) X(cuGraphCreate) X(cuGraphDestroy)    \
-                                      X(cuGraphAddKernelNode) X(cuGraphAddDependencies)            \
-                                          X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)     \
-                                              X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch)
+// clang-format off
+#define INGOT_DRIVER_FUNCTIONS(X)                                                                \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount)         \
+  X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)     \
+  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc)            \
+  X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttribute)                  \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamIsCapturing)             \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                      \
+  X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)             \
+  X(cuFuncSetAttribute) X(cuFuncGetAttribute) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled)      \
+  X(cuTensorMapEncodeIm2col) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode)          \
+  X(cuGraphAddDependencies) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                 \
+  X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch)
+// clang-format on
 
 struct Driver {
 #define INGOT_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

@@ -17,19 +17,21 @@ Kernel generate_scatter(Source& source, const ir::Node& node, const std::string&
   const auto axis = node.shape.begin() + scatter.axis;
   const Dim outer = ir::product({node.shape.begin(), axis});
   const Dim inner = ir::product({axis + 1, node.shape.end()});
-  // Every thread of a column reads all of its updates, so use no more threads than fill the GPU.
-  const Dim span = node.size() / (512 * source.problem().hardware.multiprocessors) + 1;
+  // Every team of a column reads all of its updates, so use no more of them than fill the GPU.
+  const int team = inner.hint() < 8 && node.inputs[1]->shape[scatter.axis].hint() >= 32 ? 32 : 1;
+  const Dim span = node.size() / (512 / team * source.problem().hardware.multiprocessors) + team;
   const std::string combine =
       scatter.combine
           ? fmt::format("reduction::{}<{}> r{{old}}; r.add(update, 0); return r.result();",
                         name_of(*scatter.combine), type_name(node.dtype))
           : "return update;";
-  return finish(source,
-                fmt::format("scatter({}, {}, {}, {}, {}, {}, [](auto old, auto update) {{ {} }})",
-                            buffers, source.integer(outer), source.integer(*axis),
-                            source.integer(node.inputs[1]->shape[scatter.axis]),
-                            source.integer(inner), source.integer(span), combine),
-                ceil_div(outer * inner * ceil_div(*axis, span), kThreads), kThreads);
+  return finish(
+      source,
+      fmt::format("scatter<{}, {}>({}, {}, {}, {}, {}, {}, [](auto old, auto update) {{ {} }})",
+                  team, !scatter.combine, buffers, source.integer(outer), source.integer(*axis),
+                  source.integer(node.inputs[1]->shape[scatter.axis]), source.integer(inner),
+                  source.integer(span), combine),
+      ceil_div(outer * inner * ceil_div(*axis, span) * team, kThreads), kThreads);
 }
 
 Kernel generate(const Problem& problem) {

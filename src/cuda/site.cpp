@@ -182,7 +182,8 @@ std::string Site::operation(const Expr& expr) const {
               expr.op == ScalarOp::Gelu)) {
     const auto is_narrow = [&](const plan::Store& store) {
       const DType dtype = source_.problem().buffer(store.access.buffer).dtype;
-      return dtype == DType::F16 || dtype == DType::BF16;
+      const bool is_statistic = store.once_a_row && group_.as<plan::MatMul>() != nullptr;
+      return dtype == DType::F16 || dtype == DType::BF16 || is_statistic;
     };
     if (std::ranges::all_of(group_.stores, is_narrow)) variant = "fast_";
   }

@@ -1,7 +1,6 @@
 #include "cuda/tuner.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <deque>
 #include <numeric>
@@ -16,9 +15,6 @@
 namespace ingot::cuda {
 namespace {
 
-long clock_ms() {
-  return std::chrono::steady_clock::now().time_since_epoch().count() / 1000000 % 1000000;
-}
 using Release = Manner::Release;
 
 struct Effort {
@@ -30,7 +26,7 @@ struct Effort {
 
 Effort effort_at(int level) {
   static constexpr std::array<Effort, 6> kEfforts = {
-      {{0, 1, 0, 0}, {6, 1, 3, 1}, {16, 3, 5, 1}, {28, 4, 5, 2}, {80, 8, 9, 2}, {1000, 16, 15, 3}}};
+      {{0, 1, 0, 0}, {4, 1, 3, 1}, {10, 2, 5, 1}, {18, 4, 6, 2}, {50, 8, 9, 2}, {1000, 16, 15, 3}}};
   return kEfforts.at(std::clamp(level, 0, 5));
 }
 
@@ -47,6 +43,12 @@ struct Choice {
   std::vector<Candidate> shortlist;
   Setting setting;
   bool is_settled = false;
+  double weight = 1;
+
+  void keep_best(size_t usual_count) {
+    const auto count = static_cast<size_t>(std::ceil(weight * static_cast<double>(usual_count)));
+    shortlist.resize(std::min(count, shortlist.size()));
+  }
 
   std::string text() const {
     return fmt::format("{}{}{}", static_cast<int>(setting.manner.release),
@@ -78,9 +80,7 @@ class Tuner {
         store_(store) {}
 
   std::shared_ptr<const Executable> build(const std::optional<Context>& context) {
-    log::debug("X start {}", clock_ms());
     gather_choices();
-    log::debug("X gathered {}", clock_ms());
     const std::string plan_key = fmt::format("branches-{:016x}", plan_hash_);
     const std::string branches = recall(plan_key);
     executable_->has_branches = branches == "yes";
@@ -147,10 +147,9 @@ class Tuner {
   void tune(const Context& context) {
     const Context::Scope scope(context);
     Bench bench(context, schedule_, hints_, hardware_.dependent_launch);
+    weigh_choices(bench);
     rank_by_probes(bench);
-    log::debug("X probes timed {}", clock_ms());
-    load_finalists(bench);
-    log::debug("X finalists loaded {}", clock_ms());
+    load_finalists();
     const std::vector<std::vector<Choice*>> batches = independent_batches();
     for (int sweep = 0; sweep < effort_.sweeps; ++sweep) {
       for (const std::vector<Choice*>& batch : batches) {
@@ -158,7 +157,6 @@ class Tuner {
         improve(bench, batch, &Tuner::other_manners);
       }
     }
-    log::debug("X swept {}", clock_ms());
     executable_->steps = load_chosen(true);
     executable_->has_branches = false;
     const double in_sequence = bench.time(*executable_, effort_.rounds);
@@ -176,14 +174,12 @@ class Tuner {
     };
     for (Choice& choice : choices_) {
       if (!is_probed(choice)) continue;
-      choice.shortlist.resize(std::min(effort_.probes, choice.shortlist.size()));
+      choice.keep_best(effort_.probes);
       for (const Candidate& candidate : choice.shortlist) {
         keys.push_back(key_of(kernels.emplace_back(candidate.generate_probe())));
       }
     }
-    log::debug("X probes generated {}", clock_ms());
     const std::vector<LoadedKernel> probes = store_.load(std::move(kernels), schedule_, false);
-    log::debug("X probes loaded {}", clock_ms());
     std::unordered_map<std::string, double> times;
     size_t next = 0;
     for (size_t group = 0; group < choice_of_.size(); ++group) {
@@ -204,19 +200,22 @@ class Tuner {
     }
   }
 
-  /// Choices that take more of the plan's time get more finalists.
-  void load_finalists(Bench& bench) {
+  /// Choices that take more of the plan's time get more of the effort.
+  void weigh_choices(Bench& bench) {
     const std::vector<double> durations = bench.profile({executable_->steps}, 3)[0];
     const double total = std::accumulate(durations.begin(), durations.end(), 1e-3);
     for (Choice& choice : choices_) {
       double share = 0;
       for (const size_t group : choice.groups) share += durations[group] / total;
-      const double weight = std::clamp(std::sqrt(40 * share), 0.5, 3.5);
+      choice.weight = std::clamp(std::sqrt(30 * share), 0.3, 2.5);
+    }
+  }
+
+  void load_finalists() {
+    for (Choice& choice : choices_) {
       // Kernels without probes have had no first round.
-      const size_t fewest = choice.shortlist[0].generate_probe ? 1 : effort_.finalists;
-      const auto wanted =
-          static_cast<size_t>(std::lround(weight * static_cast<double>(effort_.finalists)));
-      choice.shortlist.resize(std::min(std::max(wanted, fewest), choice.shortlist.size()));
+      const size_t extra = choice.shortlist[0].generate_probe ? 0 : effort_.finalists / 2;
+      choice.keep_best(effort_.finalists + extra);
     }
     std::vector<Kernel> kernels;
     for (size_t group = 0; group < choice_of_.size(); ++group) {

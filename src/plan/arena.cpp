@@ -26,7 +26,7 @@ size_t bytes_of(const Buffer& buffer, ir::Bindings bindings) {
 }
 
 /// Lengthens lifetimes a little, the smallest blocks' first, while no step needs more than `room`.
-void prolong(std::vector<Block>& blocks, size_t steps, size_t room) {
+std::vector<Block> prolonged(std::vector<Block> blocks, size_t steps, size_t room) {
   constexpr int kDelay = 16;
   std::vector<size_t> live(steps);
   for (const Block& block : blocks) {
@@ -37,6 +37,7 @@ void prolong(std::vector<Block>& blocks, size_t steps, size_t room) {
     while (block.last < limit && live[block.last + 1] + block.bytes <= room)
       live[++block.last] += block.bytes;
   }
+  return blocks;
 }
 
 /// Puts each block in the lowest gap that is free for its whole life.
@@ -87,9 +88,12 @@ ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
 
   ArenaLayout tight = pack(blocks, schedule.buffers.size(), schedule.groups.size());
   if (!schedule.delays_reuse) return tight;
-  prolong(blocks, schedule.groups.size(), tight.bytes / 4 * 3);
-  ArenaLayout loose = pack(blocks, schedule.buffers.size(), schedule.groups.size());
-  return loose.bytes <= tight.bytes + tight.bytes / 16 ? loose : tight;
+  for (const size_t room : {tight.bytes / 4 * 3, tight.bytes / 2, tight.bytes / 3}) {
+    ArenaLayout loose = pack(prolonged(blocks, schedule.groups.size(), room),
+                             schedule.buffers.size(), schedule.groups.size());
+    if (loose.bytes <= tight.bytes + tight.bytes / 16) return loose;
+  }
+  return tight;
 }
 
 }  // namespace ingot::plan

@@ -88,7 +88,7 @@ auto attending(int64_t queries, int64_t keys, int64_t depth, bool masked) {
     return Graph{
         {q, packed, noise},
         {attention(q, slice(packed, 2, 0, 3), slice(packed, 2, 3, 3), masked ? bias : nullptr,
-                   {6 / std::sqrt(static_cast<double>(depth)), false})}};
+                   {12 / std::sqrt(static_cast<double>(depth)), false})}};
   };
 }
 

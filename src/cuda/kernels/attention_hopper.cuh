@@ -132,7 +132,7 @@ class Block {
     await_multiplies<0>();
     pin(attender.scores);
     release(kKeysEmpty, tile);
-    attender.exponentiate(tile * kKeys);
+    attender.exponentiate<true>(tile * kKeys);
     attender.pack_weights();
     wait(barrier(kValuesFull, tile), phase(tile));
 
@@ -147,9 +147,10 @@ class Block {
       await_multiplies<1>();
       pin(attender.scores);
       release(kKeysEmpty, ahead);
-      attender.exponentiate(ahead * kKeys);
+      attender.exponentiate<false>(ahead * kKeys);
       // The branch in this wait also keeps the assembler from moving the next one up.
       pin(attender.scores);
+      pin(attender.total);
       wait(barrier(kValuesFull, ahead), phase(ahead));
       await_multiplies<0>();
       pin(attender.outputs);

@@ -4,23 +4,41 @@
 #include "launch.cuh"
 #include "reduce.cuh"
 
-/// A thread owns `span` positions along the axis of one column, and applies their updates in order.
-template <class T, class Combine>
+/// A team of one thread or one warp owns `span` positions along the axis of one column, and applies
+/// their updates in order. With `kReplaces`, only the last update of a position matters.
+template <int kTeam, bool kReplaces, class T, class Combine>
 DEVICE void scatter(T* result, const T* x, const i64* indices, const T* updates, Index outer,
                     Index extent, Index count, Index inner, Index span, Combine combine) {
-  const i64 thread = i64{blockIdx.x} * kThreads + threadIdx.x;
+  const i64 team = (i64{blockIdx.x} * kThreads + threadIdx.x) / kTeam;
+  const int lane = threadIdx.x % kTeam;
   const Index spans = (extent + span - 1) / span;
-  const Index plane = thread / inner / spans;
+  const Index plane = team / inner / spans;
   if (plane >= outer) return;
-  const Index begin = thread / inner % spans * span;
+  const Index begin = team / inner % spans * span;
   const Index end = least(begin + span, extent);
-  const Index column = plane * extent * inner + thread % inner;
-  for (Index at = begin; at < end; ++at) result[column + at * inner] = x[column + at * inner];
-  for (Index i = 0; i < count; ++i) {
-    const Index update = (plane * count + i) * inner + thread % inner;
-    const i64 at = indices[update];
-    if (at < begin || at >= end) continue;
-    result[column + at * inner] = combine(result[column + at * inner], updates[update]);
+  const Index column = plane * extent * inner + team % inner;
+  for (Index at = begin + lane; at < end; at += kTeam) {
+    result[column + at * inner] = x[column + at * inner];
+  }
+  for (Index first = 0; first < count; first += kTeam) {
+    const Index update = (plane * count + first + lane) * inner + team % inner;
+    const i64 at = first + lane < count ? indices[update] : -1;
+    bool is_due = at >= begin && at < end;
+    const auto apply = [&] {
+      result[column + at * inner] = combine(result[column + at * inner], updates[update]);
+    };
+    if constexpr (kTeam == 1) {
+      if (is_due) apply();
+      continue;
+    }
+    // Lanes that aim at one position take turns.
+    while (__any_sync(~0u, is_due)) {
+      const u32 rivals = __match_any_sync(~0u, is_due ? at : -1);
+      const bool has_turn = is_due && (kReplaces ? rivals >> lane == 1 : __ffs(rivals) == lane + 1);
+      __syncwarp();
+      if (has_turn) apply();
+      is_due = is_due && !kReplaces && !has_turn;
+    }
   }
 }
 

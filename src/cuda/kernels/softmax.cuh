@@ -29,31 +29,28 @@ class Attender {
   }
 
   /// Turns the scores into exponentials. The outputs need `rescale` afterwards.
+  template <bool kIsFirst>
   DEVICE void exponentiate(Index first_key) {
     FOR(i, kScaleFirst ? kScores : 0) scores[i] = scores[i] * kScale + bias_[i];
     if (first_key + kKeys > p.keys) {
       const int limit = p.keys - first_key - column_of(0);
       FOR(i, kScores) scores[i] = i / 4 * 8 + i % 2 < limit ? scores[i] : -infinity();
     }
-    FOR(row, 2) {
-      f32 highest[2] = {peak[row], scores[2 * row]};
-      FOR(i, kScores / 2)
-      highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2 * 4 + 2 * row + i % 2]);
-      f32 next = fmaxf(highest[0], highest[1]);
-      FOR(i, 2) next = fmaxf(next, __shfl_xor_sync(~0u, next, 1 << i));
-      const f32 base = move_peak(row, next);
-      f32 sums[2] = {};
-      FOR(i, kScores / 2) {
-        f32& score = scores[i / 2 * 4 + 2 * row + i % 2];
-        // A mask near the lowest float would overflow if it were scaled before the subtraction.
-        score = fast_exp2(kScaleFirst ? (score - base) * kUnit : fmaf(score, kUnit, -base * kUnit));
-        sums[i % 2] += score;
-      }
-      total[row] += sums[0] + sums[1];
+    if constexpr (kIsFirst || kScaleFirst) {
+      subtract_new_peaks();
+    } else {
+      subtract_old_peaks();
     }
+    f32 sums[4] = {};
+    FOR(i, kScores) sums[i % 4] += scores[i] = fast_exp2(scores[i]);
+    FOR(row, 2) total[row] += sums[2 * row] + sums[2 * row + 1];
   }
 
-  DEVICE void rescale() { FOR(i, kOutputs) outputs[i] *= decay_[row_of(i)]; }
+  DEVICE void rescale() {
+    if (has_moved_) {
+      FOR(i, kOutputs) outputs[i] *= decay_[row_of(i)];
+    }
+  }
 
   DEVICE void pack_weights() {
     FOR(i, kScores / 2) weights[i] = narrow_pair<Operand>(scores[2 * i], scores[2 * i + 1]);
@@ -73,7 +70,7 @@ class Attender {
     f32 share[2];
     FOR(row, 2) {
       const f32 other = state[(kOutputs + row) * stride];
-      share[row] = fast_exp2((other - move_peak(row, fmaxf(peak[row], other))) * kUnit);
+      share[row] = fast_exp2((other - move_peak(row, fmaxf(peak[row], other))) * kPeakUnit);
       total[row] += share[row] * state[(kOutputs + 2 + row) * stride];
     }
     rescale();
@@ -85,7 +82,7 @@ class Attender {
     FOR(row, 2) {
       FOR(i, 2) total[row] += __shfl_xor_sync(~0u, total[row], 1 << i);
       // Scores so large that their rounding spoils the exponentials need the wider plan.
-      if (!kScaleFirst && fabsf(peak[row]) * kUnit > 0x1p22f) p.faults->overflow = 1;
+      if (!kScaleFirst && fabsf(peak[row]) > 0x1p22f) p.faults->overflow = 1;
       const f32 factor = kZeroIfMasked && total[row] == 0 ? 0 : __fdividef(1, total[row]);
       const Index query = query_ + 8 * row;
       auto* line =
@@ -101,7 +98,9 @@ class Attender {
   }
 
  private:
-  static constexpr f32 kUnit = kScaleFirst ? kLog2E : kScale * kLog2E;
+  // Peaks are in powers of two, unless there is a mask: one near the lowest float would overflow.
+  static constexpr f32 kScoreUnit = kScaleFirst ? 1 : kScale * kLog2E;
+  static constexpr f32 kPeakUnit = kScaleFirst ? kLog2E : 1;
 
   DEVICE static int row_of(int i) { return i / 2 % 2; }
   DEVICE static int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
@@ -109,11 +108,43 @@ class Attender {
   /// Returns what to subtract from the row's scores from now on.
   DEVICE f32 move_peak(int row, f32 next) {
     const f32 base = next == -infinity() ? 0 : next;
-    decay_[row] = fast_exp2(kScaleFirst ? (peak[row] - base) * kUnit
-                                        : __fmul_rn(peak[row], kUnit) - __fmul_rn(base, kUnit));
+    decay_[row] = fast_exp2((peak[row] - base) * kPeakUnit);
+    has_moved_ = true;
     peak[row] = next;
     total[row] *= decay_[row];
     return base;
+  }
+
+  DEVICE f32 highest_score(int row) const {
+    f32 highest[2] = {-infinity(), -infinity()};
+    FOR(i, kScores / 2) highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2 * 4 + 2 * row + i % 2]);
+    f32 result = fmaxf(highest[0], highest[1]);
+    FOR(i, 2) result = fmaxf(result, __shfl_xor_sync(~0u, result, 1 << i));
+    return result;
+  }
+
+  DEVICE void subtract_new_peaks() {
+    f32 bases[2];
+    FOR(row, 2) bases[row] = move_peak(row, fmaxf(peak[row], highest_score(row) * kScoreUnit));
+    FOR(i, kScores) scores[i] = fmaf(scores[i], kScoreUnit, -bases[row_of(i)]) * kPeakUnit;
+  }
+
+  /// Any reference will do that keeps the exponentials well within FP16, so it seldom moves.
+  DEVICE void subtract_old_peaks() {
+    constexpr f32 kSlack = 8;
+    i32 highest[2] = {};  // Positive floats are ordered as integers, which compare three at a time.
+    FOR(i, kScores) {
+      scores[i] = fmaf(scores[i], kScoreUnit, -peak[row_of(i)]);
+      highest[row_of(i)] = max(highest[row_of(i)], bitcast<i32>(scores[i]));
+    }
+    has_moved_ = __any_sync(~0u, max(highest[0], highest[1]) > bitcast<i32>(kSlack));
+    if (!has_moved_) return;
+    f32 rises[2];
+    FOR(row, 2) {
+      const f32 before = peak[row];
+      rises[row] = move_peak(row, before + fmaxf(highest_score(row), 0)) - before;
+    }
+    FOR(i, kScores) scores[i] -= rises[row_of(i)];
   }
 
   const Params& p;
@@ -121,5 +152,6 @@ class Attender {
   const Index head_;
   const Index query_;
   f32 decay_[2];
+  bool has_moved_ = false;
   f32 bias_[kScores] = {};
 };

@@ -77,8 +77,12 @@ DEVICE To convert(From x) {
     bf16 narrow;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<f32>(x)));
     return narrow;
-  } else if constexpr (kIsReal<From> && !kIsReal<To> && !kSame<To, bool> && sizeof(To) < 4) {
-    return static_cast<To>(static_cast<i32>(x));
+  } else if constexpr (kIsReal<From> && !kIsReal<To> && !kSame<To, bool>) {
+    // The hardware saturates, but only to 32 or 64 bits, and not NaN to 0.
+    constexpr From kLowest = To(-1) < 0 ? -(From(u64{1} << (8 * sizeof(To) - 1))) : 0;
+    constexpr From kHighest = kLowest + From(~u64{0} >> (64 - 8 * sizeof(To)));
+    if (x != x) return 0;
+    return static_cast<To>(sizeof(To) < 4 ? fmin(fmax(x, kLowest), kHighest) : x);
   } else {
     return static_cast<To>(x);
   }
