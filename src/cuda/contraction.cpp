@@ -74,7 +74,8 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
   const bool is_grouped = g.is_conv && !g.slices.is(1);
   // A vector that is only partly copied must still lie within memory of ours.
   const auto is_callers = [&](const plan::Operand* operand) {
-    return !operand->constant && problem.buffer(operand->access.buffer).kind <= plan::Buffer::Kind::Output;
+    return !operand->constant &&
+           problem.buffer(operand->access.buffer).kind <= plan::Buffer::Kind::Output;
   };
   const bool needs_whole_vectors = is_grouped || is_callers(g.a) || is_callers(g.b);
   const int vector = needs_whole_vectors && !is_multiple(g.channels, 16 / size) ? 1 : 16 / size;

@@ -1,6 +1,7 @@
 #include "cuda/store.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "cuda/jit.h"
 #include "support/thread_pool.h"
@@ -46,57 +47,55 @@ std::shared_ptr<const Module> Store::load_module(const Context& context, const K
   return std::make_shared<const Module>(std::move(module));
 }
 
-void Store::load_code(std::vector<LoadedKernel>& kernels, bool keep) {
+void Store::add_code_tasks(std::vector<LoadedKernel>& kernels, bool keep, Tasks& tasks) {
   std::erase_if(modules_, [](const auto& entry) { return entry.second.expired(); });
-  std::unordered_map<std::string, std::vector<LoadedKernel*>> users;
+  std::unordered_map<std::string, std::vector<LoadedKernel*>> users_of;
   for (LoadedKernel& loaded : kernels) {
-    users[cubin_key(loaded.kernel.source, hardware_.architecture)].push_back(&loaded);
+    users_of[cubin_key(loaded.kernel.source, hardware_.architecture)].push_back(&loaded);
   }
-  const std::vector<std::pair<std::string, std::vector<LoadedKernel*>>> jobs(users.begin(),
-                                                                             users.end());
-  std::vector<std::shared_ptr<const Module>> modules(jobs.size());
-  std::vector<std::string> cubins(jobs.size());
-  for (size_t job = 0; job < jobs.size(); ++job) modules[job] = modules_[jobs[job].first].lock();
-  parallel_for(std::ssize(jobs), options_.threads, [&](int64_t job) {
-    if (modules[job] && !keep) return;
-    cubins[job] = cubin_of(jobs[job].first, jobs[job].second[0]->kernel.source, keep);
-  });
-  for (size_t job = 0; job < jobs.size(); ++job) {
-    if (context_ && !modules[job])
-      modules[job] = load_module(*context_, jobs[job].second[0]->kernel, cubins[job]);
-    modules_[jobs[job].first] = modules[job];
-    for (LoadedKernel* loaded : jobs[job].second) {
-      loaded->module = modules[job];
-      loaded->kernel.source = std::string();
-    }
+  for (const auto& [key, users] : users_of) {
+    tasks.emplace_back([this, key, users, keep, &known = modules_[key]] {
+      std::shared_ptr<const Module> module = known.lock();
+      if (!module || keep) {
+        const std::string cubin = cubin_of(key, users[0]->kernel.source, keep);
+        if (context_ && !module) known = module = load_module(*context_, users[0]->kernel, cubin);
+      }
+      for (LoadedKernel* loaded : users) {
+        loaded->module = module;
+        std::string().swap(loaded->kernel.source);
+      }
+    });
   }
 }
 
-void Store::load_constants(std::vector<LoadedKernel>& kernels, const plan::Schedule& schedule) {
-  if (!context_) return;
+void Store::add_constant_tasks(const Context& context, std::vector<LoadedKernel>& kernels,
+                               const plan::Schedule& schedule, Tasks& tasks) {
+  struct Need {
+    ir::Value value;
+    std::vector<std::shared_ptr<void>*> users;
+  };
   std::erase_if(constants_, [](const auto& entry) { return entry.second.memory.expired(); });
-  std::unordered_map<uint64_t, std::shared_ptr<void>> memory;
-  std::vector<ir::Value> missing;
+  std::unordered_map<uint64_t, Need> needs;
   for (LoadedKernel& loaded : kernels) {
     std::vector<Address> addresses = loaded.kernel.pointers;
     for (const TensorMap& map : loaded.kernel.maps) addresses.push_back(map.address);
     for (const Address& address : addresses) {
-      const ir::Value value = constant_at(address, schedule);
-      if (!value) continue;
-      loaded.constants[value->fingerprint] = nullptr;
-      const auto [entry, is_new] =
-          memory.try_emplace(value->fingerprint, constants_[value->fingerprint].memory.lock());
-      if (is_new && !entry->second) missing.push_back(value);
+      if (const ir::Value value = constant_at(address, schedule)) {
+        needs[value->fingerprint].value = value;
+        needs[value->fingerprint].users.push_back(&loaded.constants[value->fingerprint]);
+      }
     }
   }
-  parallel_for(std::ssize(missing), options_.threads, [&, &context = *context_](int64_t job) {
-    const Tensor tensor = options_.evaluate(missing[job]);
-    std::shared_ptr<void>& copy = memory.at(missing[job]->fingerprint);
-    copy = context.allocate_copy(tensor.data(), tensor.bytes());
-    constants_.at(missing[job]->fingerprint) = {copy, tensor.bytes()};
-  });
-  for (LoadedKernel& loaded : kernels) {
-    for (auto& [fingerprint, pointer] : loaded.constants) pointer = memory.at(fingerprint);
+  for (const auto& [fingerprint, need] : needs) {
+    tasks.emplace_back([this, &context, need, &known = constants_[fingerprint]] {
+      std::shared_ptr<void> memory = known.memory.lock();
+      if (!memory) {
+        const Tensor tensor = options_.evaluate(need.value);
+        memory = context.allocate_copy(tensor.data(), tensor.bytes());
+        known = {memory, tensor.bytes()};
+      }
+      for (std::shared_ptr<void>* user : need.users) *user = memory;
+    });
   }
 }
 
@@ -104,8 +103,12 @@ std::vector<LoadedKernel> Store::load(std::vector<Kernel> kernels, const plan::S
                                       bool keep) {
   std::vector<LoadedKernel> loaded(kernels.size());
   for (size_t i = 0; i < kernels.size(); ++i) loaded[i].kernel = std::move(kernels[i]);
-  load_code(loaded, keep);
-  load_constants(loaded, schedule);
+  Tasks tasks;
+  add_code_tasks(loaded, keep, tasks);
+  if (context_) add_constant_tasks(*context_, loaded, schedule, tasks);
+  // Taken in order, so that the short uploads fill the gaps which the last compilations leave.
+  std::atomic<size_t> next = 0;
+  parallel_for(std::ssize(tasks), options_.threads, [&](int64_t) { tasks[next++](); });
   return loaded;
 }
 

@@ -41,8 +41,11 @@ class Store {
     size_t bytes = 0;
   };
 
-  void load_code(std::vector<LoadedKernel>& kernels, bool keep);
-  void load_constants(std::vector<LoadedKernel>& kernels, const plan::Schedule& schedule);
+  using Tasks = std::vector<std::function<void()>>;
+
+  void add_code_tasks(std::vector<LoadedKernel>& kernels, bool keep, Tasks& tasks);
+  void add_constant_tasks(const Context& context, std::vector<LoadedKernel>& kernels,
+                          const plan::Schedule& schedule, Tasks& tasks);
   std::string cubin_of(const std::string& key, const std::string& source, bool keep) const;
   std::shared_ptr<const Module> load_module(const Context& context, const Kernel& kernel,
                                             const std::string& cubin) const;
