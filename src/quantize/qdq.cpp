@@ -150,16 +150,16 @@ class Writer {
 
   std::string dequantized(const std::string& name, const Tensor& levels,
                           std::span<const float> scales, std::optional<int> axis) {
-    const Shape shape = axis ? Shape{std::ssize(scales)} : Shape();
-    const Tensor zeros =
-        ir::from_integers(levels.dtype(), shape, std::vector<int64_t>(scales.size()));
-    onnx::Node node{
-        "DequantizeLinear",
-        {add(name + "_levels", levels), add(name + "_scale", tensor_of(scales).reshaped(shape)),
-         add(name + "_zero", zeros)},
-        {name},
-        {},
-        name + "_dequantize"};
+    Tensor zeros = ir::from_integers(levels.dtype(), {std::ssize(scales)},
+                                     std::vector<int64_t>(scales.size()));
+    if (!axis) zeros = zeros.reshaped({});
+    onnx::Node node{"DequantizeLinear",
+                    {add(name + "_levels", levels),
+                     add(name + "_scale", tensor_of(scales).reshaped(zeros.shape())),
+                     add(name + "_zero", zeros)},
+                    {name},
+                    {},
+                    name + "_dequantize"};
     if (axis) node.attributes["axis"] = int64_t{*axis};
     graph_.nodes.push_back(std::move(node));
     return name;

@@ -147,7 +147,23 @@ class Quantizer {
             hardest_cases(engine_with(wide_), reference, samples)[0].error};
   }
 
-  onnx::Model result() const { return model_with(wide_); }
+  onnx::Model result() const {
+    onnx::Model model = model_with(wide_);
+    // Other runtimes need a type and a rank, which raw detection heads were never declared with.
+    for (size_t i = 0; i < model.graph.outputs.size(); ++i) {
+      onnx::ValueInfo& output = model.graph.outputs[i];
+      const TensorInfo& known = settings_.outputs[i];
+      if (output.type != onnx::ElementType::Undefined) continue;
+      output.type = onnx::element_type(known.dtype);
+      if (!known.has_rank) continue;
+      output.shape.emplace();
+      for (const Axis& axis : known.shape) {
+        output.shape->push_back(
+            {axis.is_free() ? std::nullopt : std::optional(axis.extent), axis.name});
+      }
+    }
+    return model;
+  }
 
  private:
   onnx::Model model_with(const std::set<std::string>& wide) const {
@@ -339,7 +355,7 @@ QuantizeReport quantize(const std::filesystem::path& path, const std::filesystem
   const std::string vision = vision::resolve_settings(options.vision);
   try {
     expand_custom_ops(model);
-    vision::attach_detection_head(model, vision);
+    vision::end_at_raw_heads(model, vision);
     fix_shapes(model, options.shape);
     Quantizer quantizer(std::move(model), options,
                         {options.precision == Precision::Int16 ? 16 : 8,

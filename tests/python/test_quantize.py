@@ -7,6 +7,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from runtime_models import assert_right, error_of, noise, parse, perceptron, reference, save
+from vision_models import HEAD
 
 import ingot
 
@@ -97,6 +98,13 @@ def test_layers_stay_in_fp32_by_pin_or_by_need(quantize):
     assert tight["widened_layers"] and tight["error"] <= report["error"] * 1.1
     with pytest.raises(ingot.ModelError, match="no layer can be quantised"):
         quantize(tolerance=1e-7)
+
+
+def test_detector_ends_at_its_raw_heads(quantize, tmp_path):
+    (tmp_path / "head.prototxt").write_text(HEAD.replace('"raw"', '"branch"'))
+    report, model = quantize(detection_head=tmp_path / "head.prototxt")
+    assert [output.name for output in model.graph.output] == ["branch"]
+    assert report["quantized_layers"] == 2
 
 
 def test_cached_ranges_give_the_same_model(quantize, tmp_path):
