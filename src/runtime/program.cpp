@@ -40,6 +40,13 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+void check_workspace(const plan::Schedule& schedule, ir::Bindings bindings, size_t limit) {
+  const size_t needed = limit > 0 ? plan::lay_out_arena(schedule, bindings).bytes : 0;
+  if (needed <= limit) return;
+  throw OutOfMemory(
+      fmt::format("these shapes need {} bytes, and --workspace-size allows {}", needed, limit));
+}
+
 /// How far shapes are from those that a plan was tuned for.
 double distance(ir::Bindings a, ir::Bindings b) {
   double sum = 0;
@@ -164,10 +171,17 @@ StagedRunner::Result Program::run_staged(plan::Stream& stream,
 }
 
 Call Program::bind(std::span<const Shape> shapes) {
-  if (auto call = find(shapes)) return std::move(*call);
-  const std::scoped_lock lock(compiling_);
-  if (auto call = find(shapes)) return std::move(*call);
-  return add_plan(shapes, /*stays=*/false);
+  std::optional<Call> call = find(shapes);
+  if (!call) {
+    const std::scoped_lock lock(compiling_);
+    call = find(shapes);
+    if (!call) call = add_plan(shapes, /*stays=*/false);
+  }
+  // A plan also serves shapes larger than those that it was made for.
+  if (call->executable) {
+    check_workspace(call->executable->schedule(), call->bindings, options_.workspace_size);
+  }
+  return std::move(*call);
 }
 
 void Program::prepare(std::span<const Shape> shapes, bool tuned) {
@@ -239,13 +253,7 @@ std::shared_ptr<const plan::Executable> Program::compile(const ir::Graph& import
   const double fused = watch.lap();
   dump("plan", schedule);
 
-  if (options_.workspace_size > 0) {
-    const size_t needed = plan::lay_out_arena(schedule, hints).bytes;
-    if (needed > options_.workspace_size) {
-      throw OutOfMemory(fmt::format("these shapes need {} bytes, and --workspace-size allows {}",
-                                    needed, options_.workspace_size));
-    }
-  }
+  check_workspace(schedule, hints, options_.workspace_size);
   auto executable = backend_->compile(std::move(schedule), hints);
   log::debug("optimised in {:.0f} ms, fused in {:.0f} ms, compiled {} kernels in {:.0f} ms",
              optimized, fused, executable->kernel_count(), watch.lap());

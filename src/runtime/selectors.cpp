@@ -84,6 +84,13 @@ FloatTypes::FloatTypes(Precision precision, std::vector<LayerPrecision> pins, Wi
       pins_(widening.everything ? std::vector<LayerPrecision>() : std::move(pins)),
       widening_(std::move(widening)) {}
 
+FloatTypes::FloatTypes(const Settings& settings)
+    : FloatTypes(settings.precision, settings.pins, settings.widening) {
+  // Disabled nodes run in FP32, so their weights must stay that wide.
+  for (const Selector& selector : settings.disabled_ops)
+    pins_.push_back({selector, Precision::Fp32});
+}
+
 DType FloatTypes::operator()(const ir::Node& node) const {
   return node.origin ? of(*node.origin) : float_type_of(usual_);
 }

@@ -24,8 +24,7 @@ DType float_type_of(Precision precision);
 /// The type that the settings ask for at each layer.
 class FloatTypes {
  public:
-  explicit FloatTypes(const Settings& settings)
-      : FloatTypes(settings.precision, settings.pins, settings.widening) {}
+  explicit FloatTypes(const Settings& settings);
   FloatTypes(Precision precision, std::vector<LayerPrecision> pins, Widening widening);
 
   DType operator()(const ir::Node& node) const;

@@ -262,3 +262,7 @@ def test_workspace_size_is_a_limit(device):
     assert engine.inspect()["context_bytes"] <= 2**16
     with pytest.raises(ingot.OutOfMemory, match="workspace-size"):
         ingot.build(MODEL, device=device, workspace_size="64K", shape={"x": (4096, 64)})
+    free = ingot.build(MODEL, device=device, workspace_size="64K")
+    free.run({"x": np.ones((8, 64), np.float32)})
+    with pytest.raises(ingot.OutOfMemory, match="workspace-size"):
+        free.run({"x": np.ones((4096, 64), np.float32)})
