@@ -124,9 +124,12 @@ std::optional<Tensor> import_array(nb::handle object, std::string_view name, Use
   if (may_copy && !(view.is_dense() && view.is_aligned())) return std::nullopt;
   if (!view.is_on_host() && (use == Use::Input || use == Use::Output) &&
       nb::hasattr(object, "__dlpack__")) {
-    constexpr int kDefaultStream =
-        1;  // Makes that stream, which `run` follows, wait for the producer's.
-    object.attr("__dlpack__")("stream"_a = kDefaultStream);
+    // Makes the default stream, which `run` follows, wait for the producer's. PyTorch exports only
+    // tensors that carry no gradient.
+    constexpr int kDefaultStream = 1;
+    const nb::object plain =
+        nb::hasattr(object, "detach") ? object.attr("detach")() : nb::borrow(object);
+    plain.attr("__dlpack__")("stream"_a = kDefaultStream);
   }
   return adopt(view, array, name, use);
 }

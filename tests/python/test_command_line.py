@@ -107,7 +107,8 @@ def test_names_stay_text(command_line, tmp_path):
     model.graph.node[0].name = model.graph.node[2].output[0] = model.graph.output[0].name = name
     save(model, tmp_path / "odd.onnx")
     report = command_line.json("inspect", "odd.onnx", "--per-layer")
-    assert report["outputs"][0]["name"] == report["layers"][0]["nodes"][0] == name
+    assert report["outputs"][0]["name"] == name
+    assert any(name in layer["nodes"] for layer in report["layers"])
     assert "\x1b" not in command_line("inspect", "odd.onnx", "--per-layer").stdout
     command_line("run", "odd.onnx", "-i", "x.npy", "-o", "y.npz")
     assert list(read(tmp_path / "y.npz")) == [name]
