@@ -17,6 +17,8 @@ struct Tiling {
   bool take_turns = false;
 
   int consumers() const { return groups * splits; }
+  /// For each consumer thread. Several warpgroups get these by taking the producer's.
+  int register_limit() const { return std::array{250, 240, 160, 112}[consumers() - 1]; }
 };
 
 /// The head size as the kernels see it.
@@ -119,7 +121,7 @@ Kernel generate_hopper(const Problem& problem, const Tiling& tiling) {
   source.constant("kSplits", tiling.splits);
   source.constant("kStages", stages_of(tiling));
   source.constant("kTakeTurns", tiling.take_turns);
-  source.constant("kConsumerRegisters", std::array{0, 0, 240, 160, 112}[consumers]);
+  source.constant("kConsumerRegisters", consumers == 1 ? 0 : tiling.register_limit());
   source.declare(wgmma_function("multiply_scores", dtype, tiling.keys, false));
   source.declare(wgmma_function("multiply_values", dtype, padded_depth(attention.v), true));
   source.map("q", map_of(problem, attention.q, 64));
@@ -138,8 +140,7 @@ void add_hopper_candidates(const Problem& problem, std::vector<Candidate>& candi
     for (const int keys : {128, 64}) {
       Tiling tiling{groups, splits, keys};
       const Dim tiles = ceil_div(attention.k.shape[1], keys);
-      if (registers_of(attention, tiling) > std::array{0, 250, 240, 160, 112}[tiling.consumers()] ||
-          splits > tiles.hint() ||
+      if (registers_of(attention, tiling) > tiling.register_limit() || splits > tiles.hint() ||
           shared_bytes(attention, tiling) > problem.hardware.shared_bytes) {
         continue;
       }

@@ -61,12 +61,6 @@ void describe_operands(Source& source, const Geometry& g, int lanes, int vector)
   }
 }
 
-bool uses_tensor_cores(const Problem& problem) {
-  const DType dtype = problem.group.operand_type;
-  return dtype == DType::F16 || dtype == DType::BF16 ||
-         (dtype == DType::F32 && problem.hardware.tf32);
-}
-
 Kernel generate(const Problem& problem, const Tiling& tiling) {
   const plan::Group& group = problem.group;
   const Geometry g(group);
@@ -87,7 +81,7 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
   Source source(problem);
   source.type("Operand", group.operand_type);
   source.type("Sum", size == 2 && is_float(group.operand_type) ? DType::F32 : group.operand_type);
-  source.constant("kTensorCores", uses_tensor_cores(problem));
+  source.constant("kTensorCores", problem.uses_tensor_cores());
   source.constant("kTransposed", g.is_transposed);
   source.constant("kRereadsA", g.axes[2].a_stride.is(0) || !g.taps().is(1));
   source.constant("kWarpsM", tiling.warps_m);
@@ -119,7 +113,7 @@ std::vector<Candidate> contraction_candidates(const Problem& problem) {
   const Geometry g(problem.group);
   std::vector<Tiling> tilings = {
       {2, 2, 2, 32}, {2, 2, 1, 16}, {4, 1, 1, 32}, {4, 1, 2, 16}, {4, 2, 2, 32}};
-  if (uses_tensor_cores(problem)) tilings.insert(tilings.end(), {{2, 2, 4, 32}, {2, 4, 4, 32}});
+  if (problem.uses_tensor_cores()) tilings.insert(tilings.end(), {{2, 2, 4, 32}, {2, 4, 4, 32}});
 
   std::vector<Candidate> candidates;
   for (const Tiling& tiling : tilings) {
@@ -131,7 +125,7 @@ std::vector<Candidate> contraction_candidates(const Problem& problem) {
     // Each step multiplies a tile and loads its edges.
     const double step =
         tiling.rows() * tiling.columns() + 48.0 * (tiling.rows() + tiling.columns());
-    candidates.push_back({fmt::format("{} {}x{}", uses_tensor_cores(problem) ? "mma" : "fma",
+    candidates.push_back({fmt::format("{} {}x{}", problem.uses_tensor_cores() ? "mma" : "fma",
                                       tiling.rows(), tiling.columns()),
                           waves * step, [&problem, tiling] { return generate(problem, tiling); }});
   }

@@ -380,10 +380,7 @@ std::vector<Tiling> schedules_of(const Tiling& shape, const Geometry& g) {
 }  // namespace
 
 std::vector<Candidate> hopper_contraction_candidates(const Problem& problem) {
-  const DType dtype = problem.group.operand_type;
-  if (!problem.hardware.hopper_kernels || problem.is_huge ||
-      !(dtype == DType::F16 || dtype == DType::BF16 ||
-        (dtype == DType::F32 && problem.hardware.tf32))) {
+  if (!problem.hardware.hopper_kernels || problem.is_huge || !problem.uses_tensor_cores()) {
     return {};
   }
   const Geometry g(problem.group);

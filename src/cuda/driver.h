@@ -11,7 +11,7 @@ namespace ingot::cuda {
 
 // clang-format off
 #define INGOT_DRIVER_FUNCTIONS(X)                                                                \
-  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetCount)         \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount)                        \
   X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)     \
   X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc)            \
   X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttribute)                  \

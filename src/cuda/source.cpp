@@ -19,6 +19,11 @@ Problem Problem::of(const plan::Schedule& schedule, const plan::Group& group,
   return {schedule, group, hardware, is_huge};
 }
 
+bool Problem::uses_tensor_cores() const {
+  const DType dtype = group.operand_type;
+  return dtype == DType::F16 || dtype == DType::BF16 || (dtype == DType::F32 && hardware.tf32);
+}
+
 std::string_view type_name(DType dtype) {
   static constexpr std::array kNames = {"bool", "i8",  "u8",  "i16",  "u16", "i32", "u32",
                                         "i64",  "u64", "f16", "bf16", "f32", "f64"};

@@ -22,6 +22,7 @@ struct Problem {
   static Problem of(const plan::Schedule& schedule, const plan::Group& group,
                     const Hardware& hardware);
   const plan::Buffer& buffer(int index) const { return schedule.buffers[index]; }
+  bool uses_tensor_cores() const;
 };
 
 /// Such as "f16".
