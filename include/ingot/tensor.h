@@ -9,7 +9,8 @@
 
 namespace ingot {
 
-enum class DType : uint8_t { Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64 };
+/// F8 is E4M3FN. It serves only inside an engine: a model's 8-bit floats come and go as U8.
+enum class DType : uint8_t { Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64, F8 };
 
 /// Bytes in one element.
 size_t size_of(DType dtype);

@@ -103,10 +103,10 @@ void map_arithmetic(ScalarOp op, DType dtype, const Loop& loop) {
   loop.binary<T>(apply);
 }
 
-/// As in the reference interpreter, a float reaches a narrow integer by way of I64, and so wraps.
+/// As in the reference interpreter, a float reaches 16 or 32 bits by way of I64, and so wraps.
 template <class To, class From>
 To cast(From value) {
-  if constexpr (std::is_integral_v<To> && sizeof(To) < sizeof(int64_t)) {
+  if constexpr (std::is_integral_v<To> && (sizeof(To) == 2 || sizeof(To) == 4)) {
     return static_cast<To>(ir::convert<int64_t>(value));
   } else {
     return ir::convert<To>(value);

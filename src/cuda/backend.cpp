@@ -82,6 +82,7 @@ class Backend final : public plan::Backend {
              fits(node.shape[3]);
     };
     target.row_alignment = 8;
+    target.byte_row_alignment = 16;
     target.matmul_row_moments = true;
     target.conv_channel_multiple = 16;
     target.flops_per_launch = 3e6 * hardware_.multiprocessors;

@@ -32,7 +32,7 @@ void check_type(std::string_view what, const Value& x, DType dtype) {
 }
 
 void check_arithmetic(std::string_view what, const Value& x) {
-  if (x->dtype == DType::F16 || x->dtype == DType::BF16) {
+  if (is_float(x->dtype) && size_of(x->dtype) < size_of(DType::F32)) {
     fail("{}: an operand of type {} must first be cast to float32", what, name_of(x->dtype));
   }
 }

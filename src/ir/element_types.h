@@ -2,6 +2,7 @@
 
 #include <ingot/tensor.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -28,6 +29,36 @@ struct BFloat16 {
     bits = std::isnan(value) ? 0x7fc0 : (wide + to_even) >> 16;
   }
   explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+};
+
+/// E4M3FN, which has no infinity. Rounds to nearest even, and saturates.
+struct Float8 {
+  static constexpr double kLargest = 448;
+  uint8_t bits = 0;
+
+  Float8() = default;
+  explicit Float8(double value) : bits(std::signbit(value) ? kSign : 0) {
+    if (std::isnan(value)) {
+      bits |= kNan;
+      return;
+    }
+    const double magnitude = std::min(std::abs(value), kLargest);
+    const int exponent = std::max(std::ilogb(magnitude), kLowestExponent);
+    const auto steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 3 - exponent)));
+    bits |= 8 * (exponent - kLowestExponent) + steps;
+  }
+  explicit operator double() const {
+    const int code = bits & ~kSign;
+    const int binade = std::max(code / 8 - 1, 0);
+    const double magnitude =
+        code == kNan ? NAN : std::ldexp(code - 8 * binade, binade + kLowestExponent - 3);
+    return bits & kSign ? -magnitude : magnitude;
+  }
+
+ private:
+  static constexpr int kSign = 0x80;
+  static constexpr int kNan = 0x7f;
+  static constexpr int kLowestExponent = -6;
 };
 
 template <class To, class From>
@@ -76,6 +107,8 @@ void visit_type(DType dtype, Use use) {
       return use(float{});
     case DType::F64:
       return use(double{});
+    case DType::F8:
+      return use(Float8{});
   }
 }
 

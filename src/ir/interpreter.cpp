@@ -133,9 +133,9 @@ Tensor gather(const Call& call, int axis) {
 }
 
 Tensor convert(const Tensor& x, DType dtype) {
-  // A float that is too large for a narrow integer wraps, as it does on most hardware.
-  const bool is_integral =
-      !is_float(dtype) && dtype != DType::Bool && !(dtype == DType::U64 && is_float(x.dtype()));
+  // A float that is too large for an integer of 16 or 32 bits wraps, as it does on most hardware.
+  const bool saturates = is_float(x.dtype()) && (dtype == DType::U64 || size_of(dtype) == 1);
+  const bool is_integral = !is_float(dtype) && dtype != DType::Bool && !saturates;
   return is_integral ? from_integers(dtype, x.shape(), to_integers(x))
                      : from_reals(dtype, x.shape(), to_reals(x));
 }

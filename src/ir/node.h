@@ -103,7 +103,8 @@ struct ArgSort {
 /// kept earlier box exceeds the threshold.
 struct Suppress {};
 
-// Anchors.
+// Anchors. The operands of MatMul and Conv share a type, which is also the result's, unless they
+// have 8 bits: U8 or I8 times I8 gives I32, exactly, and F8 times F8 gives F32. Padding is level 0.
 
 /// Contracts the LAST axis of both operands: (a [.., k], b [n, k]) gives [.., n], and
 /// (a [batch.., m, k], b [batch.., n, k]) with equal batch extents gives [batch.., m, n].
@@ -177,6 +178,7 @@ struct Node {
   }
   bool is(ScalarOp op) const { return is<prim::Map>() && as<prim::Map>()->op == op; }
   bool is_anchor() const { return is<prim::MatMul, prim::Conv, prim::Attention>(); }
+  bool is_8_bit_anchor() const { return is_anchor() && size_of(inputs[1]->dtype) == 1; }
   /// Whether each element is the operand's element at an affine function of its position.
   bool is_strided_view() const {
     return is<prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice, prim::Window>();

@@ -10,15 +10,21 @@ namespace ingot::ir {
 namespace {
 
 void check_factors(std::string_view what, const Value& a, const Value& b) {
-  build::check_type(what, b, a->dtype);
-  build::check_arithmetic(what, a);
+  build::check_type(what, b, a->dtype == DType::U8 ? DType::I8 : a->dtype);
+  if (a->dtype != DType::F8) build::check_arithmetic(what, a);
   if (a->dtype == DType::Bool) build::fail("{}: is not defined for bool", what);
+}
+
+DType sum_type(DType factors) {
+  if (size_of(factors) > 1) return factors;
+  return is_float(factors) ? DType::F32 : DType::I32;
 }
 
 /// A sum of no products is zero.
 Value contraction(Primitive primitive, const Value& a, const Value& b, Shape shape) {
-  if (build::is_empty(a) || build::is_empty(b)) return full(shape, 0, a->dtype);
-  return build::node(std::move(primitive), {a, b}, a->dtype, std::move(shape));
+  const DType dtype = sum_type(a->dtype);
+  if (build::is_empty(a) || build::is_empty(b)) return full(shape, 0, dtype);
+  return build::node(std::move(primitive), {a, b}, dtype, std::move(shape));
 }
 
 Shape batch_of(const Value& x) { return {x->shape.begin(), x->shape.end() - 2}; }

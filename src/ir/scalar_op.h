@@ -6,11 +6,13 @@
 namespace ingot::ir {
 
 /// The operations of `Primitive::Map`. Operands share one type, which is also the result's, except
-/// where noted. Only Cast takes or gives F16 and BF16: arithmetic is never narrower than F32.
+/// where noted. Only casts take or give F8, F16 and BF16: arithmetic is never narrower than F32.
 /// Integers wrap on overflow, and their division by zero gives zero.
 enum class ScalarOp : uint8_t {
   // One operand.
-  Cast,     // To the node's type. Floats truncate toward zero; non-zero is true.
+  // To the node's type. Floats truncate toward zero; non-zero is true. A float saturates to U8 and
+  // I8, where NaN gives 0, and to F8, where it rounds to nearest even.
+  Cast,
   Bitcast,  // To the node's type, which has the same size.
   Neg,
   Abs,

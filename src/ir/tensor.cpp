@@ -17,7 +17,7 @@ struct TypeFacts {
   size_t size;
 };
 
-constexpr std::array<TypeFacts, 13> kTypes = {{
+constexpr std::array<TypeFacts, 14> kTypes = {{
     {"bool", 1},
     {"int8", 1},
     {"uint8", 1},
@@ -31,6 +31,7 @@ constexpr std::array<TypeFacts, 13> kTypes = {{
     {"bfloat16", 2},
     {"float32", 4},
     {"float64", 8},
+    {"float8_e4m3fn", 1},
 }};
 
 size_t checked_bytes(DType dtype, const std::vector<int64_t>& shape) {

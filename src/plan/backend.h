@@ -25,6 +25,7 @@ struct BackendOptions {
   int threads = 0;  // 0: as many as the process may use.
   int optimization_level = 3;
   bool tf32 = false;        // F32 anchors may round their operands to TF32.
+  bool sparse = false;      // Weights that are already 2:4 may use sparse tensor cores.
   std::string target;       // Such as "sm_90": compile for that GPU, which need not be present.
   bool debug_sync = false;  // Synchronise after each kernel, and name one that fails.
   ConstantEvaluator evaluate;

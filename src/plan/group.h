@@ -31,7 +31,7 @@ struct Expr {
     Load,         // From `access`, converted from the buffer's type. See `shift` and `condition`.
     Map,          // `op` of `args`.
     Reduce,       // `reduce` of args[0] over the group's reduced axes.
-    Accumulator,  // The anchor's result.
+    Accumulator,  // The anchor's result, in its node's type.
     RowSum,       // Of the row of a MatMul's operand a, as stored. F32.
     RowSquares,   // The sum of the squares of that row.
   };
@@ -135,7 +135,8 @@ struct Group {
   /// Each after those that it uses, and each used.
   std::vector<Expr> exprs;
   std::vector<Store> stores;
-  /// The type in which an anchor multiplies. Its operands in memory have that type.
+  /// The type in which an anchor multiplies. Its operands in memory have that type, except that U8
+  /// is multiplied by I8.
   DType operand_type = DType::F32;
   std::vector<std::shared_ptr<const ir::Origin>> origins;
   /// Fusion leaves these two without a buffer. A back end may add them.
@@ -150,6 +151,11 @@ struct Group {
 
 /// Those that its anchor reads, if it has one.
 std::vector<const Operand*> operands_of(const Group& group);
+
+/// The type of a contraction's second operand.
+inline DType weight_type(const Group& group) {
+  return group.operand_type == DType::U8 ? DType::I8 : group.operand_type;
+}
 
 /// Without repeats.
 std::vector<int> buffers_read(const Group& group);

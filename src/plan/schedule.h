@@ -37,8 +37,14 @@ struct Target {
       [](const ir::Node&, int, const Operand&) { return true; };
   /// Whether the back end has a kernel for an Attention node. If not, it stays in pieces.
   std::function<bool(const ir::Node&)> has_attention = [](const ir::Node&) { return true; };
-  /// In elements.
+  /// Whether the back end has a kernel for a MatMul or Conv of 8-bit operands. If not, they are
+  /// dequantised first. The second operand need not be constant.
+  std::function<bool(const ir::Node& anchor)> multiplies_8_bits = [](const ir::Node&) {
+    return false;
+  };
+  /// In elements, of more than a byte and of one.
   int64_t row_alignment = 1;
+  int64_t byte_row_alignment = 1;
   /// A strided convolution of very few channels is rearranged to have a multiple of this many.
   int64_t conv_channel_multiple = 1;
   /// Whether a MatMul of 16-bit operands, with a constant b, can give RowSum and RowSquares.
@@ -49,6 +55,10 @@ struct Target {
   int64_t parallel_rows = 1;
   /// Compute constant expressions like any other. This is how they get evaluated.
   bool computes_constants = false;
+
+  int64_t row_alignment_of(DType dtype) const {
+    return size_of(dtype) == 1 ? byte_row_alignment : row_alignment;
+  }
 };
 
 /// Where each Arena buffer lies for one set of shapes. Buffers share memory only if their

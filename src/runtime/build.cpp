@@ -23,7 +23,6 @@ using namespace runtime;
 bool skips_check() { return is_switched_on("INGOT_SKIP_CHECK"); }
 
 void refuse_unsupported(const BuildOptions& options) {
-  if (options.sparse) throw OptionError("--sparse: there are no sparse kernels yet; leave it out");
   if (!options.calibration_cache.empty() || options.calibration_iterations) {
     throw OptionError(
         "--calibration-cache and --calibration-iterations serve only `ingot quantize`, since "
@@ -67,6 +66,7 @@ Settings initial_settings(const BuildOptions& options, Device device) {
                     .min_subgraph_size = options.min_subgraph_size,
                     .max_batch_size = options.max_batch_size,
                     .optimization_level = options.optimization_level,
+                    .sparse = options.sparse,
                     .workspace_size = options.workspace_size,
                     .vision = vision::resolve_settings(options.vision),
                     .built_by = std::string(version())};

@@ -49,6 +49,7 @@ EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Setting
                                                 .optimization_level = settings_.optimization_level,
                                                 .tf32 = settings_.precision == Precision::Tf32 &&
                                                         !settings_.widening.everything,
+                                                .sparse = settings_.sparse.value_or(false),
                                                 .target = placement_.target,
                                                 .debug_sync = placement_.debug_sync,
                                                 .evaluate = evaluator_for(placement_),

@@ -153,7 +153,7 @@ const Option kOptions[] = {
    [](BuildOptions& o, Text t) { o.workspace_size = runtime::parse_size(t, "the size"); }},
   {"optimization_level", "0..5", "How long to tune (default: 3)",
    [](BuildOptions& o, Text t) { o.optimization_level = number(t, 0, 5); }},
-  {"sparse", "", "Use sparse tensor cores for 2:4 weights (not supported yet)",
+  {"sparse", "", "Use sparse tensor cores for weights that are already 2:4",
    [](BuildOptions& o, Text t) { o.sparse = flag(t); }},
   {"disable_ops", "SELECTOR,...", "Run these nodes unfused, in FP32, on the CPU", add_disabled_ops,
    Option::kRepeats},

@@ -59,6 +59,7 @@ void for_each_field(S& settings, Visit visit) {
   visit("min_subgraph_size", settings.min_subgraph_size);
   visit("max_batch_size", settings.max_batch_size);
   visit("optimization_level", settings.optimization_level);
+  visit("sparse", settings.sparse);
   visit("workspace_size", settings.workspace_size);
   visit("outputs", settings.outputs);
   visit("tuned_shapes", settings.tuned_shapes);

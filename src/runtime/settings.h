@@ -27,6 +27,7 @@ struct Settings {
   int min_subgraph_size = 3;
   int64_t max_batch_size = 0;
   int optimization_level = 3;
+  std::optional<bool> sparse;  // Older files lack it.
   uint64_t workspace_size = 0;
 
   std::vector<TensorInfo> outputs;

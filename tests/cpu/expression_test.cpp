@@ -70,10 +70,10 @@ TEST(CpuExpressions, BinaryOperationsOnEveryType) {
 
 TEST(CpuExpressions, CastsBetweenAllTypes) {
   const int64_t n = std::ssize(kAwkward);
-  for (int from = 0; from <= static_cast<int>(DType::F64); ++from) {
+  for (int from = 0; from <= static_cast<int>(DType::F8); ++from) {
     const Value x = input(0, static_cast<DType>(from), {n});
     Graph graph{{x}, {}};
-    for (int to = 0; to <= static_cast<int>(DType::F64); ++to) {
+    for (int to = 0; to <= static_cast<int>(DType::F8); ++to) {
       graph.outputs.push_back(cast(x, static_cast<DType>(to)));
     }
     EXPECT_TRUE(matches_reference(graph, {tensor_of(x->dtype, {n}, kAwkward)}, 0));

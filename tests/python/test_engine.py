@@ -249,7 +249,6 @@ def test_benchmark(engine):
         ({"shape": {"x": (1, 65)}}, "must have"),
         ({"profile": {"x": ((4, 64), (2, 64), (8, 64))}}, "do not ascend"),
         ({"disable_ops": ["Rleu"]}, "did you mean 'Relu'"),
-        ({"sparse": True}, "no sparse kernels"),
     ],
 )
 def test_wrong_options(device, options, words):

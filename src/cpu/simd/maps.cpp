@@ -82,10 +82,11 @@ MapFunction find_logical(ScalarOp op) {
 
 HWY_INLINE Vector same(Vector a) { return a; }
 HWY_INLINE Vector to_float(Ints a) { return hn::ConvertTo(kFloats, a); }
-/// Gives the low byte that the way through a saturated I64 does.
+template <class Byte>
 HWY_INLINE Ints to_byte(Vector a) {
-  const Ints low = hn::ConvertInRangeTo(kInts, hn::IfThenElseZero(hn::Abs(a) < splat(0x1p31F), a));
-  return hn::Or(low, hn::BitCast(kInts, hn::VecFromMask(kFloats, a >= splat(0x1p63F))));
+  using Limits = std::numeric_limits<Byte>;
+  const Vector number = hn::IfThenZeroElse(hn::IsNaN(a), a);
+  return hn::ConvertInRangeTo(kInts, hn::Clamp(number, splat(Limits::min()), splat(Limits::max())));
 }
 
 HWY_INLINE Ints to_int(Vector a) {
@@ -129,7 +130,8 @@ MapFunction find_cast(DType from, DType to) {
     if (to == DType::I32) return kUnary<to_int, F32, Plain<int32_t>>;
     if (to == DType::F16) return narrow_to_half;
     if (to == DType::BF16) return kUnary<same, F32, BF16>;
-    if (to == DType::U8 || to == DType::I8) return kUnary<to_byte, F32, Bytes<uint8_t>>;
+    if (to == DType::U8) return kUnary<to_byte<uint8_t>, F32, Bytes<uint8_t>>;
+    if (to == DType::I8) return kUnary<to_byte<int8_t>, F32, Bytes<int8_t>>;
   }
   return nullptr;
 }

@@ -164,9 +164,11 @@ Item convert(const Value& numbers, ElementType type, Rounding rounding) {
   }
   if (type == ElementType::F8E8M0)
     return {encode_exponent(cast(numbers, DType::F32), rounding), type};
-  const DType stored = storage_type(type);
-  return bit_width(type) < 8 ? Item(narrow_integer(numbers, type), type)
-                             : widened(cast(numbers, stored), type);
+  if (bit_width(type) < 8) return {narrow_integer(numbers, type), type};
+  // ONNX leaves a float out of range undefined. Other runtimes keep the low bits.
+  const bool wraps =
+      is_float(numbers->dtype) && (type == ElementType::U8 || type == ElementType::I8);
+  return widened(cast(wraps ? cast(numbers, DType::I32) : numbers, storage_type(type)), type);
 }
 
 Item quantize(const Value& scaled, const Value& zero_point, ElementType type, bool saturate) {
