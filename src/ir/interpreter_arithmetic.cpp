@@ -254,7 +254,11 @@ Tensor attention(const Call& call) {
       }
     }
   }
-  return from_reals(DType::F32, call.shape, result);
+  for (double& y : result) {
+    y *= attributes.result_scale;
+    if (!is_float(attributes.result_type)) y = std::nearbyint(y) + attributes.result_zero;
+  }
+  return from_reals(attributes.result_type, call.shape, result);
 }
 
 Tensor suppress(const Call& call) {

@@ -69,7 +69,9 @@ uint64_t fingerprint_of(const Node& node) {
                              p.transposed);
                  },
                  [&](const prim::Attention& p) {
-                   words.add(std::bit_cast<uint64_t>(p.scale), p.zero_if_masked);
+                   words.add(std::bit_cast<uint64_t>(p.scale), p.zero_if_masked, p.result_type,
+                             std::bit_cast<uint64_t>(p.result_scale),
+                             std::bit_cast<uint64_t>(p.result_zero));
                  },
                  []<class P>(const P&) { static_assert(std::is_empty_v<P>); },
              },

@@ -121,10 +121,14 @@ struct Conv {
   bool transposed = false;
 };
 /// (q [b, queries, h, d], k [b, keys, h, d], v [b, keys, h, e], optional bias [b, h, queries,
-/// keys]) gives softmax(scale * q.k + bias) v as [b, queries, h, e]. All are F32.
+/// keys]) gives softmax(scale * q.k + bias) v as [b, queries, h, e]. Operands are F32.
 struct Attention {
   double scale;
   bool zero_if_masked;  // A row whose scores are all minus infinity gives 0, and not NaN.
+  /// A result of 8 bits is `cast(round(y * result_scale) + result_zero)`, without the round for F8.
+  DType result_type = DType::F32;
+  double result_scale = 1;
+  double result_zero = 0;
 };
 
 }  // namespace ingot::ir::prim

@@ -130,9 +130,10 @@ Value attention(const Value& q, const Value& k, const Value& v, const Value& bia
   }
   for (const Value& x : operands) build::check_type("attention", x, DType::F32);
   Shape shape = with_extent(q->shape, 3, v->shape[3]);
-  if (build::is_empty(v) || build::is_empty(shape)) return full(shape, 0);
+  if (build::is_empty(v) || build::is_empty(shape))
+    return full(shape, attributes.result_zero, attributes.result_type);
   if (build::is_empty(q)) build::fail("attention: the heads are empty");
-  return build::node(attributes, std::move(operands), DType::F32, std::move(shape));
+  return build::node(attributes, std::move(operands), attributes.result_type, std::move(shape));
 }
 
 }  // namespace ingot::ir

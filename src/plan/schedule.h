@@ -42,6 +42,8 @@ struct Target {
   std::function<bool(const ir::Node& anchor)> multiplies_8_bits = [](const ir::Node&) {
     return false;
   };
+  /// Whether its attention can also quantise the result.
+  bool attention_stores_8_bits = false;
   /// In elements, of more than a byte and of one.
   int64_t row_alignment = 1;
   int64_t byte_row_alignment = 1;
