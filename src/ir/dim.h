@@ -85,6 +85,10 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   /// Extents are at least 1 and below 2^40. Values, which come from a tensor's content, are any.
   enum class Range : uint8_t { Extent, Value };
   enum class Relation : uint8_t { Zero, NonZero, Negative, NonNegative };
+  struct Guard {
+    Dim expression;
+    Relation relation;
+  };
 
   /// A new symbol. An extent whose hint is 0 becomes the guarded constant 0.
   Dim add(std::string name, int64_t hint, Range range = Range::Extent);
@@ -92,6 +96,8 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   Bindings hints() const { return hints_; }
 
   void guard(const Dim& expression, Relation relation);
+  /// In the order in which they were recorded.
+  std::span<const Guard> guards() const { return guards_; }
   /// Ends the recording of guards, after which any thread may use the dims.
   void seal() { sealed_ = true; }
   /// Whether the lowering is also right for these values.
@@ -100,10 +106,6 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   std::string describe_guards() const;
 
  private:
-  struct Guard {
-    Dim expression;
-    Relation relation;
-  };
   std::vector<int64_t> hints_;
   std::vector<Guard> guards_;
   std::unordered_set<uint64_t> known_guards_;
