@@ -9,7 +9,7 @@ struct BenchmarkOptions {
   int iterations = 0;
   /// Calls before those. Empty takes as many as fit in about a fifth of a second, and at least one.
   std::optional<int> warmup;
-  /// Above one, this many contexts run side by side.
+  /// Above one, a Queue runs this many contexts side by side, and a time is a request's latency.
   int streams = 1;
   /// Time `run` on host tensors, and not the kernels alone.
   bool with_copies = false;

@@ -58,6 +58,9 @@ class Context {
   NamedTensors run(const NamedTensors& inputs);
   /// As `run`, but into the caller's tensors, in host or device memory.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  /// As `run`, but lends the context's own page-locked buffers, which saves a copy. The next such
+  /// call overwrites them. They may be that call's inputs.
+  std::vector<Tensor> run_borrowing(std::span<const Tensor> inputs);
 
   /// Queues a call on tensors in the engine's device memory and returns at once. Copies nothing.
   /// The context shares ownership of the tensors until the call is done.
@@ -66,6 +69,9 @@ class Context {
   /// Waits for all work on the stream. Throws Overflow if a value did not fit FP16, after which
   /// calls use a wider plan, and InputError if an index was out of range.
   void wait();
+
+  /// The `cudaStream_t`, to order other work against the calls. Zero on the CPU.
+  uintptr_t stream() const;
 
  private:
   std::unique_ptr<runtime::Session> session_;
@@ -81,6 +87,8 @@ class Engine {
   /// Such as "NVIDIA H100 80GB HBM3".
   std::string device_name() const;
   Precision precision() const;
+  /// Whether kernels reach host tensors with no transfer, as they always do on the CPU.
+  bool is_zero_copy() const;
   const Accuracy& accuracy() const;
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;

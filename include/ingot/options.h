@@ -52,6 +52,9 @@ struct LoadOptions {
   bool debug_sync = false;
   /// Ignore the GPU code in an engine's file, and compile it anew.
   bool recompile = false;
+  /// Kernels read and write host tensors in mapped memory, with no transfer. Empty does so on an
+  /// integrated GPU, whose memory is the host's.
+  std::optional<bool> zero_copy;
 };
 
 /// The options of `ingot build`, which docs/cli.md explains.

@@ -32,10 +32,12 @@ class Queue {
   Queue& operator=(const Queue&) = delete;
   ~Queue();
 
-  /// Takes host tensors, whose content must stay as it is until the result is there. Throws
-  /// InputError at once for a wrong type or shape.
-  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs);
-  void submit(std::vector<Tensor> inputs, Callback done);
+  /// Takes tensors on the host, or on the device that all the engines share. They must stay as they
+  /// are until the result is there. Throws InputError at once for an input that does not suit.
+  /// A request that brings its own `outputs` is not joined with others.
+  std::future<std::vector<Tensor>> submit(std::vector<Tensor> inputs,
+                                          std::vector<Tensor> outputs = {});
+  void submit(std::vector<Tensor> inputs, std::vector<Tensor> outputs, Callback done);
 
   /// Finishes what was submitted, and takes no more.
   void close();

@@ -29,7 +29,10 @@ def build(model: Source | Any, *, cache: bool = False, **options: Any) -> _nativ
 
 
 def load(engine: Source, device: str = "auto", **options: Any) -> _native.Engine:
-    """Open a saved engine, on any device. Also takes `threads`, `debug_sync` and `recompile`."""
+    """Open a saved engine, on any device.
+
+    Also takes `threads`, `zero_copy`, `debug_sync` and `recompile`.
+    """
     settings = _settings({"device": device, **options})
     if isinstance(engine, bytes | bytearray | memoryview):
         return _native.load_bytes(bytes(engine), settings)

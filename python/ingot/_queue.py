@@ -3,13 +3,14 @@
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from numpy.typing import NDArray
 
 from ingot import _native
 
 type Arrays = dict[str, NDArray[Any]]
+type Tensors = Mapping[str, Any] | Sequence[Any]
 
 
 class Queue:
@@ -37,20 +38,24 @@ class Queue:
         )
         self._close = weakref.finalize(self, self._queue.close)
 
-    def submit(self, inputs: Mapping[str, Any] | Sequence[Any]) -> Future[Arrays]:
-        """Queue host arrays, which must not change until the future is done."""
-        future: Future[Arrays] = Future()
+    @overload
+    def submit(self, inputs: Tensors) -> Future[Arrays]: ...
+    @overload
+    def submit[T: Tensors](self, inputs: Tensors, outputs: T) -> Future[T]: ...
+    def submit(self, inputs: Tensors, outputs: Tensors | None = None) -> Future[Any]:
+        """Queue a call as `Engine.run` makes it. Leave its tensors alone until the future is done."""
+        future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
 
-        def finish(take_outputs: Callable[[], Arrays]) -> None:
+        def finish(take_outputs: Callable[[], Any]) -> None:
             try:
-                outputs = take_outputs()
+                results = take_outputs()
             except Exception as error:
                 future.set_exception(error)
             else:
-                future.set_result(outputs)
+                future.set_result(results)
 
-        self._queue.submit(inputs, finish)
+        self._queue.submit(inputs, outputs, finish)
         return future
 
     def close(self) -> None:

@@ -108,6 +108,18 @@ void bind_context(nb::module_& module) {
           },
           "inputs"_a, "outputs"_a = nb::none(), "As Engine.run, on this context's stream.")
       .def(
+          "run_borrowing",
+          [](EngineContext& self, nb::handle inputs) {
+            const auto sources = to_tensors(inputs, self.engine.inputs(), Use::Input);
+            return to_arrays(self.engine.outputs(),
+                             without_gil([&] { return self.context.run_borrowing(sources); }));
+          },
+          "inputs"_a,
+          "As `run`, but lends the context's buffers. The next such call overwrites them.")
+      .def_prop_ro(
+          "stream", [](const EngineContext& self) { return self.context.stream(); },
+          "The CUDA stream's handle.")
+      .def(
           "enqueue",
           [](EngineContext& self, nb::handle inputs, nb::handle outputs) {
             const auto sources = to_tensors(inputs, self.engine.inputs(), Use::EnqueuedInput);
@@ -187,7 +199,6 @@ void bind_reports(nb::class_<Engine>& engine) {
 }
 
 void bind_opening(nb::module_& module) {
-  using Release = nb::call_guard<nb::gil_scoped_release>;
   module.def("build_bytes", [](const nb::bytes& model, const Settings& settings, bool cache) {
     BuildOptions options = runtime::resolve_options(settings, "model");
     options.cache = cache;
@@ -212,14 +223,11 @@ void bind_opening(nb::module_& module) {
                return summary;
              });
   module.def("load_bytes", [](const nb::bytes& engine, const Settings& settings) {
-    return without_gil([&] { return load(span_of(engine), load_options(settings)); });
+    return interruptibly([&] { return load(span_of(engine), load_options(settings)); });
   });
-  module.def(
-      "load_file",
-      [](const Path& engine, const Settings& settings) {
-        return load(engine, load_options(settings));
-      },
-      Release());
+  module.def("load_file", [](const Path& engine, const Settings& settings) {
+    return interruptibly([&] { return load(engine, load_options(settings)); });
+  });
 }
 
 }  // namespace
@@ -232,6 +240,8 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("device", [](const Engine& self) { return name_of(self.device()); })
       .def_prop_ro("device_name", &Engine::device_name)
       .def_prop_ro("precision", [](const Engine& self) { return name_of(self.precision()); })
+      .def_prop_ro("is_zero_copy", &Engine::is_zero_copy,
+                   "Whether kernels reach host tensors with no transfer.")
       .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy)
       .def(

@@ -110,6 +110,10 @@ class Backend final : public plan::Backend {
   std::shared_ptr<void> allocate_host(size_t bytes) override {
     return context().allocate_host(bytes);
   }
+  void* mapped_address(void* host) const override { return context().mapped_address(host); }
+  bool is_integrated() const override {
+    return context_ && attribute_of(options_.device_index, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+  }
 
  private:
   const Context& context() const {
@@ -141,6 +145,12 @@ Survey survey() {
     found.problem = error.what();
   }
   return found;
+}
+
+int driver_version() {
+  int version = 0;
+  check(driver().cuDriverGetVersion(&version), "query the driver");
+  return version;
 }
 
 std::shared_ptr<plan::Backend> make_backend(plan::BackendOptions options) {

@@ -20,6 +20,11 @@ struct Survey {
 /// Never throws for want of a driver or a GPU.
 Survey survey();
 
+/// CUDA releases, such as 13000. Each throws DeviceError, which says why, if its library is
+/// unusable.
+int driver_version();
+int nvrtc_version();
+
 /// Throws DeviceError if the GPU cannot be used. With `options.target` set it needs none, and can
 /// then only compile.
 std::shared_ptr<plan::Backend> make_backend(plan::BackendOptions options);

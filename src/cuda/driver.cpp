@@ -19,6 +19,15 @@ std::string describe(const Driver& api, CUresult result) {
 Driver open_driver() {
   const Library library("libcuda.so.1", "a GPU needs NVIDIA's driver, release 580 or later");
   Driver api;
+  // First, since an old driver also lacks some of the functions.
+  int version = 0;
+  library.find(api.cuDriverGetVersion, "cuDriverGetVersion");
+  api.cuDriverGetVersion(&version);
+  if (version < 13000) {
+    throw DeviceError(
+        fmt::format("the NVIDIA driver serves CUDA {}.{}, and CUDA 13 needs release 580 or later",
+                    version / 1000, version % 1000 / 10));
+  }
   // The names are macros for the versioned symbols, so they expand once before they are quoted.
 #define INGOT_QUOTE(name) #name
 #define INGOT_FIND(name) library.find(api.name, INGOT_QUOTE(name));
@@ -28,9 +37,6 @@ Driver open_driver() {
   if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
     throw DeviceError("the NVIDIA driver did not start: " + describe(api, result));
   }
-  int version = 0;
-  api.cuDriverGetVersion(&version);
-  if (version < 13000) throw DeviceError("the NVIDIA driver is too old; release 580 is needed");
   return api;
 }
 
@@ -75,6 +81,14 @@ std::shared_ptr<void> Context::allocate_host(size_t bytes) const {
                                 CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
         fmt::format("allocate {} page-locked bytes", bytes));
   return own(memory, driver().cuMemFreeHost);
+}
+
+void* Context::mapped_address(const void* host) const {
+  const Scope scope(*this);
+  void* address = nullptr;
+  const CUresult result = driver().cuPointerGetAttribute(
+      static_cast<void*>(&address), CU_POINTER_ATTRIBUTE_DEVICE_POINTER, device_address(host));
+  return result == CUDA_SUCCESS ? address : nullptr;
 }
 
 std::shared_ptr<void> Context::allocate_copy(const void* host, size_t bytes) const {

@@ -61,6 +61,8 @@ class Context {
   std::shared_ptr<void> allocate(size_t bytes) const;
   /// Page-locked, and at the same address for kernels.
   std::shared_ptr<void> allocate_host(size_t bytes) const;
+  /// Where kernels find page-locked host memory. Null for pageable memory.
+  void* mapped_address(const void* host) const;
   /// A copy of host memory, followed by zeros up to a whole vector.
   std::shared_ptr<void> allocate_copy(const void* host, size_t bytes) const;
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <memory>
 
+#include "cuda/backend.h"
 #include "cuda/kernel_source.h"
 #include "cuda/library.h"
 #include "support/hash.h"
@@ -23,7 +24,9 @@ constexpr std::array kHeaders = {"ampere.cuh",      "attention.cuh",     "attent
 struct Nvrtc {
   Nvrtc() {
     const Library library("libnvrtc.so.13",
-                          "compiling GPU kernels needs NVRTC 13 on the library path");
+                          "compiling GPU kernels needs NVRTC 13: install the wheel's [cuda] extra, "
+                          "or put it on the library path");
+    library.find(version, "nvrtcVersion");
     library.find(create, "nvrtcCreateProgram");
     library.find(destroy, "nvrtcDestroyProgram");
     library.find(compile, "nvrtcCompileProgram");
@@ -33,6 +36,7 @@ struct Nvrtc {
     library.find(cubin, "nvrtcGetCUBIN");
   }
 
+  decltype(&nvrtcVersion) version = nullptr;
   decltype(&nvrtcCreateProgram) create = nullptr;
   decltype(&nvrtcDestroyProgram) destroy = nullptr;
   decltype(&nvrtcCompileProgram) compile = nullptr;
@@ -62,6 +66,13 @@ const Headers& headers() {
 }
 
 }  // namespace
+
+int nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  Nvrtc().version(&major, &minor);
+  return 1000 * major + 10 * minor;
+}
 
 std::string cubin_key(const std::string& source, int architecture) {
   return fmt::format("cubin-sm_{}-{:016x}", architecture, hash_text(source, headers().hash));

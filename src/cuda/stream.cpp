@@ -70,10 +70,8 @@ class Stream final : public plan::Stream {
       launch_through_copies(executable, arguments);
       return;
     }
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    check(driver().cuStreamIsCapturing(stream_, &capture), "query a stream");
     BoundPlan& bound = bind(executable, arguments);
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+    if (is_capturing()) {
       // The caller's graph will use these for as long as it likes.
       captured_.insert({arena_, bound.executable});
       launch_directly(bound, false);
@@ -106,6 +104,15 @@ class Stream final : public plan::Stream {
     faults_->overflow = 0;
     faults_->bad_index = 0;
     return faults;
+  }
+
+  uintptr_t native() const override { return std::bit_cast<uintptr_t>(stream_); }
+
+  bool is_capturing() const override {
+    const Context::Scope scope(context_);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    check(driver().cuStreamIsCapturing(stream_, &capture), "query a stream");
+    return capture != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
   double time(const std::function<void()>& enqueue) override {

@@ -1,10 +1,9 @@
 #include "cuda/transfer.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
-#include "support/thread_pool.h"
+#include "support/host_copy.h"
 
 namespace ingot::cuda {
 namespace {
@@ -33,14 +32,6 @@ std::byte* Transfers::stage(size_t bytes) {
   return static_cast<std::byte*>(buffers_.back().get()) + std::exchange(used_, used_ + bytes);
 }
 
-void Transfers::copy_on_host(std::byte* to, const std::byte* from, size_t bytes) const {
-  constexpr size_t kShare = size_t{128} << 10;
-  parallel_for(static_cast<int64_t>((bytes + kShare - 1) / kShare), threads_, [&](int64_t share) {
-    const size_t at = share * kShare;
-    std::memcpy(to + at, from + at, std::min(kShare, bytes - at));
-  });
-}
-
 void Transfers::upload(void* device, const void* host, size_t bytes) {
   if (bytes == 0 || used_ + bytes > kMostStaged || !is_pageable(host)) {
     copy_async(device, host, bytes, stream_);
@@ -49,7 +40,7 @@ void Transfers::upload(void* device, const void* host, size_t bytes) {
   std::byte* staged = stage(bytes);
   for (size_t at = 0; at < bytes; at += piece_of(bytes)) {
     const size_t count = std::min(piece_of(bytes), bytes - at);
-    copy_on_host(staged + at, static_cast<const std::byte*>(host) + at, count);
+    copy_on_host(staged + at, static_cast<const std::byte*>(host) + at, count, threads_);
     copy_async(static_cast<std::byte*>(device) + at, staged + at, count, stream_);
   }
 }
@@ -74,7 +65,7 @@ void Transfers::download(void* host, const void* device, size_t bytes) {
 void Transfers::finish() {
   for (const Download& download : std::exchange(downloads_, {})) {
     check(driver().cuEventSynchronize(download.arrived), "run kernels");
-    copy_on_host(download.host, download.staged, download.bytes);
+    copy_on_host(download.host, download.staged, download.bytes, threads_);
   }
   check(driver().cuStreamSynchronize(stream_), "run kernels");
   used_ = 0;

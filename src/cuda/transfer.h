@@ -27,7 +27,6 @@ class Transfers {
   };
 
   std::byte* stage(size_t bytes);
-  void copy_on_host(std::byte* to, const std::byte* from, size_t bytes) const;
 
   Context context_;
   CUstream stream_;

@@ -68,11 +68,15 @@ class Stream {
   virtual ~Stream() = default;
   virtual void launch(const std::shared_ptr<const Executable>& executable,
                       const Arguments& arguments) = 0;
-  /// From any host memory. The source may be reused after `wait`.
+  /// From any host memory, or the device's own. The source may be reused after `wait`.
   virtual void upload(void* device, const void* host, size_t bytes) = 0;
   /// To any host memory, which is complete after `wait`.
   virtual void download(void* host, const void* device, size_t bytes) = 0;
   virtual Faults wait() = 0;
+  /// The `cudaStream_t`.
+  virtual uintptr_t native() const { return 0; }
+  /// Whether work goes into a caller's CUDA graph, so that nothing may wait or allocate.
+  virtual bool is_capturing() const { return false; }
 
   /// Milliseconds of device time that the work queued by `enqueue` takes. Waits for it.
   virtual double time(const std::function<void()>& enqueue) = 0;
@@ -108,6 +112,10 @@ class Backend {
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
   /// Host memory that `upload` and `download` reach without staging.
   virtual std::shared_ptr<void> allocate_host(size_t bytes) = 0;
+  /// Where kernels find this host memory, or null if they cannot reach it.
+  virtual void* mapped_address(void* host) const { return host; }
+  /// Whether the device's memory is the host's.
+  virtual bool is_integrated() const { return true; }
 };
 
 }  // namespace ingot::plan

@@ -40,6 +40,8 @@ void refuse_unsupported(const BuildOptions& options) {
 Placement place(const BuildOptions& options) {
   Placement placement{.threads = options.threads,
                       .debug_sync = options.debug_sync,
+                      .zero_copy = options.zero_copy,
+                      .may_tune = options.target.empty(),
                       .target = options.target,
                       .reads_cache_folder = !options.rebuild};
   placement.device =
@@ -259,10 +261,14 @@ Engine load_engine(const SharedBytes& content, bool is_mapped, std::string_view 
   try {
     EngineFile file = parse_engine(content);
     if (options.recompile) file.kernels.clear();
+    // Tuning would take seconds and NVRTC at each load, where the file has all that it needs.
+    const bool may_tune = options.recompile || !file.settings.built_for.starts_with("sm_");
     const auto engine =
         open_engine(std::move(file), {.device = choose_device(options.device),
                                       .threads = options.threads,
                                       .debug_sync = options.debug_sync,
+                                      .zero_copy = options.zero_copy,
+                                      .may_tune = may_tune,
                                       .mapping = is_mapped ? content : SharedBytes()});
     announce(*engine, options);
     const Settings& settings = engine->settings();

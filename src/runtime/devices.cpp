@@ -75,19 +75,26 @@ Tensor allocate(plan::Backend& backend, DType dtype, Shape shape) {
 void copy(plan::Stream& stream, const Tensor& to, const Tensor& from) {
   const size_t bytes = from.bytes();
   if (bytes == 0) return;
-  Tensor staged;
   if (to.device() == Device() && from.device() == Device()) {
     std::memcpy(to.data(), from.data(), bytes);
   } else if (to.device() == Device()) {
     stream.download(to.data(), from.data(), bytes);
-  } else if (from.device() == Device()) {
-    stream.upload(to.data(), from.data(), bytes);
   } else {
-    staged = Tensor(from.dtype(), from.shape());
-    copy(stream, staged, from);
-    stream.upload(to.data(), staged.data(), bytes);
+    stream.upload(to.data(), from.data(), bytes);
   }
   stream.wait();
+}
+
+std::vector<std::pair<std::string, std::string>> gpu_software() {
+  const auto release = [](int (*find_version)()) -> std::string {
+    try {
+      const int version = find_version();
+      return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
+    } catch (const DeviceError& error) {
+      return fmt::format("not usable: {}", error.what());
+    }
+  };
+  return {{"driver", release(cuda::driver_version)}, {"nvrtc", release(cuda::nvrtc_version)}};
 }
 
 bool is_switched_on(const char* variable) {

@@ -19,6 +19,9 @@ Tensor allocate(plan::Backend& backend, DType dtype, Shape shape);
 /// Copies between any of the host and the stream's device, and waits.
 void copy(plan::Stream& stream, const Tensor& to, const Tensor& from);
 
+/// What a GPU needs besides Ingot, such as "driver", each with its version or why it is missing.
+std::vector<std::pair<std::string, std::string>> gpu_software();
+
 /// Whether an environment variable is 1.
 bool is_switched_on(const char* variable);
 

@@ -55,6 +55,11 @@ void Context::run(std::span<const Tensor> inputs, std::span<const Tensor> output
   session_->run(inputs, outputs);
 }
 
+std::vector<Tensor> Context::run_borrowing(std::span<const Tensor> inputs) {
+  await_default_stream(session_->engine(), inputs);
+  return session_->run_borrowing(inputs);
+}
+
 void Context::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   session_->enqueue(inputs, outputs);
 }
@@ -66,11 +71,13 @@ void Context::enqueue(const NamedTensors& inputs, const NamedTensors& outputs) {
 }
 
 void Context::wait() { session_->wait(); }
+uintptr_t Context::stream() const { return session_->stream().native(); }
 
 const std::string& Engine::name() const { return state_->settings().name; }
 Device Engine::device() const { return state_->backend().device(); }
 std::string Engine::device_name() const { return state_->backend().name(); }
 Precision Engine::precision() const { return state_->precision(); }
+bool Engine::is_zero_copy() const { return state_->is_zero_copy(); }
 const Accuracy& Engine::accuracy() const { return state_->settings().accuracy; }
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs(); }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs(); }

@@ -45,16 +45,19 @@ EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Setting
       placement_(std::move(placement)),
       inputs_(describe_inputs(importer_->model())),
       kernels_(std::make_shared<KernelCache>(std::move(kernels), placement_.reads_cache_folder)),
-      backend_(make_backend(placement_.device, {.threads = placement_.threads,
-                                                .optimization_level = settings_.optimization_level,
-                                                .tf32 = settings_.precision == Precision::Tf32 &&
-                                                        !settings_.widening.everything,
-                                                .sparse = settings_.sparse.value_or(false),
-                                                .target = placement_.target,
-                                                .debug_sync = placement_.debug_sync,
-                                                .evaluate = evaluator_for(placement_),
-                                                .cache = kernels_})),
-      precision_(precision_on(placement_, settings_)) {
+      backend_(make_backend(
+          placement_.device,
+          {.threads = placement_.threads,
+           .optimization_level = placement_.may_tune ? settings_.optimization_level : 0,
+           .tf32 = settings_.precision == Precision::Tf32 && !settings_.widening.everything,
+           .sparse = settings_.sparse.value_or(false),
+           .target = placement_.target,
+           .debug_sync = placement_.debug_sync,
+           .evaluate = evaluator_for(placement_),
+           .cache = kernels_})),
+      precision_(precision_on(placement_, settings_)),
+      is_zero_copy_(placement_.device == Device() ||
+                    placement_.zero_copy.value_or(backend_->is_integrated())) {
   if (settings_.outputs.size() != importer_->model().graph.outputs.size()) {
     throw ModelError("its settings do not match its graph");
   }

@@ -11,6 +11,9 @@ struct Placement {
   Device device;
   int threads = 0;
   bool debug_sync = false;
+  std::optional<bool> zero_copy;
+  /// Unless it is set, the cost model picks the kernels, whatever the optimisation level.
+  bool may_tune = true;
   /// Such as "sm_90": compile for that GPU, and run nothing.
   std::string target;
   bool reads_cache_folder = true;
@@ -38,6 +41,7 @@ class EngineState {
   plan::Backend& backend() const { return *backend_; }
   /// The settings' precision, or a wider one where the device lacks it.
   Precision precision() const { return precision_; }
+  bool is_zero_copy() const { return is_zero_copy_; }
 
   /// Makes the plans that the settings list.
   void prepare();
@@ -70,6 +74,7 @@ class EngineState {
   std::shared_ptr<KernelCache> kernels_;
   std::shared_ptr<plan::Backend> backend_;
   Precision precision_;
+  bool is_zero_copy_;
 
   std::mutex widening_mutex_;
   int widenings_ = 0;

@@ -129,6 +129,8 @@ const Option kOptions[] = {
    [](BuildOptions& o, Text t) { o.debug_sync = flag(t); }, Option::kAtLoad},
   {"recompile", "", "Ignore the GPU code in an engine's file, and compile it anew",
    [](BuildOptions& o, Text t) { o.recompile = flag(t); }, Option::kAtLoad},
+  {"zero_copy", "true|false", "Kernels reach host tensors in mapped memory (default: on an integrated GPU)",
+   [](BuildOptions& o, Text t) { o.zero_copy = flag(t); }, Option::kAtLoad},
   {"target", "sm_XX", "Build for that GPU on a machine without one", set_target},
   {"precision", "TYPE", "fp32, tf32, fp16, bf16, int8, int16 or fp8 (default: fp16 on a GPU, else fp32)",
    [](BuildOptions& o, Text t) { o.precision = parse_precision(t); }},

@@ -1,15 +1,15 @@
 #include <fmt/format.h>
 #include <ingot/error.h>
 #include <ingot/queue.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
-#include <cstring>
 #include <deque>
 #include <thread>
 #include <utility>
 
-#include "runtime/engine_state.h"
+#include "runtime/session.h"
 #include "runtime/tensors.h"
 
 namespace ingot {
@@ -19,9 +19,10 @@ using Clock = std::chrono::steady_clock;
 
 struct Request {
   std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;  // The caller's, or none.
   Queue::Callback done;
   Clock::time_point deadline;
-  /// The first extent of all its inputs, or 0 if they differ, so that it must run alone.
+  /// The first extent of all its inputs, or 0 if it must run alone.
   int64_t rows = 0;
 };
 
@@ -43,41 +44,50 @@ Shape with_rows(Shape shape, int64_t rows) {
   return shape;
 }
 
-/// One context, with the page-locked memory in which it joins requests.
+/// One context, with the device memory in which it joins requests.
 class Worker {
  public:
   explicit Worker(const Engine& engine)
-      : engine_(engine), context_(engine.context()), staging_(engine.inputs().size()) {}
+      : engine_(engine),
+        session_(std::make_unique<runtime::Session>(
+            *engine.state(), engine.state()->backend().make_stream(std::nullopt))),
+        joined_(engine.inputs().size()) {}
 
   void serve(std::span<Request> batch) {
     if (batch.size() > 1 && serve_together(batch)) return;
     for (Request& request : batch) {
-      std::vector<Tensor> outputs;
       std::exception_ptr error;
       try {
-        outputs = context_.run(request.inputs);
+        if (request.outputs.empty()) {
+          request.outputs = session_->run(request.inputs);
+        } else {
+          session_->run(request.inputs, request.outputs);
+        }
       } catch (...) {
         error = std::current_exception();
+        request.outputs.clear();
       }
-      request.done(std::move(outputs), error);
+      request.done(std::move(request.outputs), error);
     }
   }
 
  private:
+  /// Each part goes straight to its rows, so the host copies nothing that is page-locked.
   Tensor join(std::span<const Request> batch, size_t input, int64_t rows) {
     const Tensor& first = batch[0].inputs[input];
     const Shape shape = with_rows(first.shape(), rows);
-    Tensor& memory = staging_[input];
+    Tensor& memory = joined_[input];
     if (const size_t bytes = runtime::checked_bytes(first.dtype(), shape);
         !memory.data() || bytes > memory.bytes()) {
-      memory = engine_.allocate_host(DType::U8, {static_cast<int64_t>(bytes)});
+      memory = engine_.allocate(DType::U8, {static_cast<int64_t>(bytes)});
     }
     char* end = static_cast<char*>(memory.data());
     for (const Request& request : batch) {
       const Tensor& part = request.inputs[input];
-      end = std::copy_n(static_cast<const char*>(part.data()), part.bytes(), end);
+      session_->stream().upload(end, part.data(), part.bytes());
+      end += part.bytes();
     }
-    return {first.dtype(), shape, memory.data()};
+    return {first.dtype(), shape, memory.data(), memory.device()};
   }
 
   /// If this fails, the requests run one by one, so that an error reaches only the one at fault.
@@ -87,8 +97,8 @@ class Worker {
     std::vector<std::vector<Tensor>> results(batch.size());
     try {
       std::vector<Tensor> inputs;
-      for (size_t i = 0; i < staging_.size(); ++i) inputs.push_back(join(batch, i, rows));
-      const std::vector<Tensor> outputs = context_.run(inputs);
+      for (size_t i = 0; i < joined_.size(); ++i) inputs.push_back(join(batch, i, rows));
+      const std::vector<Tensor> outputs = session_->run(inputs);
       if (rows_of(outputs) != rows) return false;
       for (const Tensor& output : outputs) {
         const auto owner = std::make_shared<Tensor>(output);
@@ -107,8 +117,8 @@ class Worker {
   }
 
   Engine engine_;
-  Context context_;
-  std::vector<Tensor> staging_;
+  std::unique_ptr<runtime::Session> session_;
+  std::vector<Tensor> joined_;
 };
 
 void check_alike(const Engine& first, const Engine& other) {
@@ -137,25 +147,32 @@ int64_t batch_limit(const Engine& engine, int64_t wanted) {
 
 class Queue::Shared {
  public:
-  Shared(const Engine& engine, const QueueOptions& options)
-      : inputs_(engine.inputs()),
+  Shared(const std::vector<Engine>& engines, const QueueOptions& options)
+      : engine_(engines[0]),
+        common_device_(std::ranges::count(engines, engine_.device(), &Engine::device) ==
+                               std::ssize(engines)
+                           ? engine_.device()
+                           : Device()),
         options_(options),
-        most_rows_(batch_limit(engine, options.max_batch_size)) {}
+        most_rows_(batch_limit(engine_, options.max_batch_size)) {}
 
-  void submit(std::vector<Tensor> inputs, Callback done) {
-    runtime::check_count(inputs_, inputs.size(), "input");
+  void submit(std::vector<Tensor> inputs, std::vector<Tensor> outputs, Callback done) {
+    if (getpid() != process_) throw Error("a queue does not survive fork; make one in the child");
+    const bool reads_device = check_memory(engine_.inputs(), inputs, "input");
+    const bool writes_device =
+        !outputs.empty() && check_memory(engine_.outputs(), outputs, "output");
     for (size_t i = 0; i < inputs.size(); ++i) {
-      runtime::check_type(inputs_[i], inputs[i].dtype(), "input");
-      runtime::check_shape(inputs_[i], inputs[i].shape());
-      if (inputs[i].device() == Device()) continue;
-      throw InputError(fmt::format("the input '{}' must be in host memory", inputs_[i].name));
+      runtime::check_shape(engine_.inputs()[i], inputs[i].shape());
     }
-    const int64_t rows = rows_of(inputs);
+    // The workers' streams do not wait for the one on which most programs make their tensors.
+    if (reads_device || writes_device)
+      engine_.state()->borrow_session(/*on_default_stream=*/true)->stream().wait();
+    const int64_t rows = outputs.empty() ? rows_of(inputs) : 0;
     std::unique_lock lock(mutex_);
     has_room_.wait(lock, [&] { return is_closed_ || std::ssize(waiting_) < options_.capacity; });
     if (is_closed_) throw Error("the queue is closed");
-    waiting_.push_back(
-        {std::move(inputs), std::move(done), Clock::now() + options_.max_delay, rows});
+    waiting_.push_back({std::move(inputs), std::move(outputs), std::move(done),
+                        Clock::now() + options_.max_delay, rows});
     has_work_.notify_all();
   }
 
@@ -184,6 +201,9 @@ class Queue::Shared {
   void add_thread(std::thread thread) { threads_.push_back(std::move(thread)); }
 
   void close() {
+    // A forked child has none of the threads. Their hold on this object keeps it from being
+    // destroyed.
+    if (getpid() != process_) return;
     std::unique_lock lock(mutex_);
     is_closed_ = true;
     std::vector<std::thread> threads = std::exchange(threads_, {});
@@ -197,6 +217,27 @@ class Queue::Shared {
   }
 
  private:
+  /// Says whether any of the tensors is on a GPU.
+  bool check_memory(std::span<const TensorInfo> infos, std::span<const Tensor> tensors,
+                    std::string_view role) const {
+    runtime::check_count(infos, tensors.size(), role);
+    bool is_on_gpu = false;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      runtime::check_type(infos[i], tensors[i].dtype(), role);
+      if (!tensors[i].data() && tensors[i].size() > 0)
+        throw InputError(fmt::format("the {} '{}' has no memory", role, infos[i].name));
+      if (tensors[i].device() == Device()) continue;
+      if (tensors[i].device() != common_device_) {
+        throw InputError(
+            fmt::format("the {} '{}' is on {}, where not all of the queue's engines run; give it "
+                        "in host memory",
+                        role, infos[i].name, name_of(tensors[i].device())));
+      }
+      is_on_gpu = true;
+    }
+    return is_on_gpu;
+  }
+
   /// Picks the oldest request and those that can join it. Says whether no more could.
   bool choose(std::vector<size_t>& chosen) const {
     chosen.assign(1, 0);
@@ -209,7 +250,9 @@ class Queue::Shared {
     return rows == 0 || rows >= most_rows_;
   }
 
-  std::vector<TensorInfo> inputs_;
+  Engine engine_;
+  Device common_device_;
+  pid_t process_ = getpid();
   QueueOptions options_;
   int64_t most_rows_;
   std::mutex mutex_;
@@ -225,7 +268,7 @@ Queue::Queue(const std::vector<Engine>& engines, const QueueOptions& options) {
       options.max_batch_size < 0) {
     throw OptionError("a queue needs an engine, a context and room for a request");
   }
-  shared_ = std::make_shared<Shared>(engines[0], options);
+  shared_ = std::make_shared<Shared>(engines, options);
   try {
     for (const Engine& engine : engines) {
       check_alike(engines[0], engine);
@@ -247,18 +290,19 @@ Queue::Queue(const std::vector<Engine>& engines, const QueueOptions& options) {
 
 Queue::~Queue() { close(); }
 
-std::future<std::vector<Tensor>> Queue::submit(std::vector<Tensor> inputs) {
+std::future<std::vector<Tensor>> Queue::submit(std::vector<Tensor> inputs,
+                                               std::vector<Tensor> outputs) {
   const auto promise = std::make_shared<std::promise<std::vector<Tensor>>>();
   auto future = promise->get_future();
-  submit(std::move(inputs),
-         [promise](std::vector<Tensor> outputs, const std::exception_ptr& error) {
-           error ? promise->set_exception(error) : promise->set_value(std::move(outputs));
+  submit(std::move(inputs), std::move(outputs),
+         [promise](std::vector<Tensor> results, const std::exception_ptr& error) {
+           error ? promise->set_exception(error) : promise->set_value(std::move(results));
          });
   return future;
 }
 
-void Queue::submit(std::vector<Tensor> inputs, Callback done) {
-  shared_->submit(std::move(inputs), std::move(done));
+void Queue::submit(std::vector<Tensor> inputs, std::vector<Tensor> outputs, Callback done) {
+  shared_->submit(std::move(inputs), std::move(outputs), std::move(done));
 }
 
 void Queue::close() { shared_->close(); }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/tensors.h"
+#include "support/host_copy.h"
 
 namespace ingot::runtime {
 namespace {
@@ -35,6 +36,7 @@ Session::Session(EngineState& engine, std::unique_ptr<plan::Stream> stream,
       device_(engine.backend().device()),
       input_slots_(engine.inputs().size()),
       output_slots_(engine.outputs().size()),
+      lent_slots_(engine.outputs().size()),
       stream_(std::move(stream)) {}
 
 void Session::check_memory(const TensorInfo& info, const Tensor& tensor, std::string_view role,
@@ -84,21 +86,31 @@ void Session::bind(std::span<const Tensor> inputs) {
   program_ = std::move(program);
 }
 
-void* Session::reserve(Slot& slot, size_t bytes) {
+void* Session::reserve(Slot& slot, size_t bytes, bool on_host) {
   if (bytes > slot.bytes) {
+    plan::Backend& backend = engine_.backend();
     slot = {};
-    slot = {engine_.backend().allocate(bytes), bytes};
+    slot = {on_host ? backend.allocate_host(bytes) : backend.allocate(bytes), bytes};
   }
   return slot.memory.get();
+}
+
+void* Session::address_in_place(const Tensor& tensor) const {
+  if (tensor.device() == device_) return tensor.data();
+  return engine_.is_zero_copy() ? engine_.backend().mapped_address(tensor.data()) : nullptr;
 }
 
 void Session::upload(std::span<const Tensor> inputs) {
   input_addresses_.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
-    void* address = inputs[i].data();
-    if (const size_t bytes = inputs[i].bytes(); inputs[i].device() != device_ && bytes > 0) {
-      address = reserve(input_slots_[i], bytes);
-      stream_->upload(address, inputs[i].data(), bytes);
+    void* address = address_in_place(inputs[i]);
+    if (const size_t bytes = inputs[i].bytes(); !address && bytes > 0) {
+      address = reserve(input_slots_[i], bytes, engine_.is_zero_copy());
+      if (engine_.is_zero_copy()) {
+        copy_on_host(address, inputs[i].data(), bytes, engine_.placement().threads);
+      } else {
+        stream_->upload(address, inputs[i].data(), bytes);
+      }
     }
     input_addresses_.push_back(address);
   }
@@ -111,20 +123,30 @@ void Session::launch() {
 
 plan::Faults Session::attempt(std::span<const Tensor> inputs, const Destination& destination) {
   const std::span<const Tensor> outputs = destination(call_.output_shapes);
+  const bool is_mapped = engine_.is_zero_copy();
+  std::vector<std::pair<const Tensor*, void*>> in_slots;
   output_addresses_.clear();
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].size() == 0) continue;
-    output_addresses_.push_back(outputs[i].device() == device_
-                                    ? outputs[i].data()
-                                    : reserve(output_slots_[i], outputs[i].bytes()));
+    void* address = address_in_place(outputs[i]);
+    if (!address) {
+      address = reserve(output_slots_[i], outputs[i].bytes(), is_mapped);
+      in_slots.emplace_back(&outputs[i], address);
+    }
+    output_addresses_.push_back(address);
   }
   upload(inputs);
   launch();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].size() == 0 || outputs[i].device() == device_) continue;
-    stream_->download(outputs[i].data(), output_slots_[i].memory.get(), outputs[i].bytes());
+  if (!is_mapped) {
+    for (const auto& [output, slot] : in_slots)
+      stream_->download(output->data(), slot, output->bytes());
+    return stream_->wait();
   }
-  return stream_->wait();
+  const plan::Faults faults = stream_->wait();
+  for (const auto& [output, slot] : in_slots) {
+    copy_on_host(output->data(), slot, output->bytes(), engine_.placement().threads);
+  }
+  return faults;
 }
 
 plan::Faults Session::attempt_stages(std::span<const Tensor> inputs,
@@ -199,6 +221,30 @@ void Session::run(std::span<const Tensor> inputs, std::span<const Tensor> output
   });
 }
 
+std::vector<Tensor> Session::run_borrowing(std::span<const Tensor> inputs) {
+  const std::scoped_lock lock(mutex_);
+  const auto is_read = [&](const Slot& slot) {
+    const Tensor memory(DType::U8, {static_cast<int64_t>(slot.bytes)}, slot.memory.get());
+    return std::ranges::any_of(inputs, [&](const Tensor& input) { return overlap(input, memory); });
+  };
+  std::vector<Tensor> outputs;
+  std::vector<Slot> replaced;  // An input need not own its memory.
+  run_until_right(inputs, [&](std::span<const Shape> shapes) {
+    outputs.clear();
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      auto& [slot, spare] = lent_slots_[i];
+      if (is_read(slot)) std::swap(slot, spare);
+      if (is_read(slot)) replaced.push_back(std::exchange(slot, {}));
+      const DType dtype = engine_.outputs()[i].dtype;
+      void* memory =
+          reserve(slot, std::max<size_t>(checked_bytes(dtype, shapes[i]), 1), /*on_host=*/true);
+      outputs.emplace_back(dtype, shapes[i], memory, Device(), slot.memory);
+    }
+    return std::span<const Tensor>(outputs);
+  });
+  return outputs;
+}
+
 void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   const std::scoped_lock lock(mutex_);
   check_count(engine_.inputs(), inputs.size(), "input");
@@ -208,14 +254,20 @@ void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> ou
     input_addresses_.push_back(inputs[i].data());
   }
   bind(inputs);
-  if (call_.is_staged) return run(inputs, outputs);
+  if (call_.is_staged) {
+    if (!stream_->is_capturing()) return run(inputs, outputs);
+    throw InputError(fmt::format(
+        "'{}' runs in stages, with the host between them, so a CUDA graph cannot capture it",
+        engine_.settings().name));
+  }
 
   check_outputs(inputs, outputs, call_.output_shapes, /*may_be_on_host=*/false);
   output_addresses_.clear();
   for (const Tensor& output : outputs) {
     if (output.size() > 0) output_addresses_.push_back(output.data());
   }
-  if (held_.size() > kMostHeldTensors || held_bytes_ > kMostHeldBytes) settle();
+  const bool holds_too_much = held_.size() > kMostHeldTensors || held_bytes_ > kMostHeldBytes;
+  if (holds_too_much && !stream_->is_capturing()) settle();
   if (device_.kind != Device::Kind::Cpu) {
     hold(inputs);
     hold(outputs);

@@ -16,11 +16,12 @@ class Session {
 
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  std::vector<Tensor> run_borrowing(std::span<const Tensor> inputs);
   void enqueue(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void wait();
 
  private:
-  /// Device memory that only grows, so that its address seldom changes.
+  /// Memory that only grows, so that its address seldom changes.
   struct Slot {
     std::shared_ptr<void> memory;
     size_t bytes = 0;
@@ -33,7 +34,9 @@ class Session {
                     bool may_be_on_host) const;
   void check_outputs(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                      std::span<const Shape> shapes, bool may_be_on_host) const;
-  void* reserve(Slot& slot, size_t bytes);
+  void* reserve(Slot& slot, size_t bytes, bool on_host);
+  /// Where kernels find the tensor's own memory, or null if it must go through a slot.
+  void* address_in_place(const Tensor& tensor) const;
   void upload(std::span<const Tensor> inputs);
   void launch();
   plan::Faults attempt(std::span<const Tensor> inputs, const Destination& destination);
@@ -53,6 +56,8 @@ class Session {
   Call call_;
   std::vector<Slot> input_slots_;
   std::vector<Slot> output_slots_;
+  /// Two for each output, so that what one call lent can be the next one's input.
+  std::vector<std::array<Slot, 2>> lent_slots_;
   std::vector<void*> input_addresses_;
   std::vector<void*> output_addresses_;
 
