@@ -91,17 +91,19 @@ class Normalizer {
       w.constant = ir::cast(ir::cast(w.constant, dtype), DType::F32);
       return;
     }
-    const Access sums = new_buffer(group.extents, dtype);
+    const DType weights = plan::weight_type(group);
+    const DType sum_type = size_of(dtype) == 1 ? DType::I32 : dtype;
+    const Access sums = new_buffer(group.extents, sum_type);
     Group product;
-    product.kind = plan::Opaque{placeholder(anchor, dtype, result,
+    product.kind = plan::Opaque{placeholder(anchor, sum_type, result,
                                             {placeholder(prim::Input{0}, dtype, x.shape),
-                                             placeholder(prim::Input{1}, dtype, w.shape)}),
-                                {dense_copy(x, dtype).buffer, dense_copy(w, dtype).buffer},
+                                             placeholder(prim::Input{1}, weights, w.shape)}),
+                                {dense_copy(x, dtype).buffer, dense_copy(w, weights).buffer},
                                 sums.buffer};
     result_.schedule.groups.push_back(std::move(product));
     group.kind = plan::Pointwise{};
     for (Expr& expr : group.exprs) {
-      if (expr.kind == Expr::Kind::Accumulator) expr = load_of(sums, dtype);
+      if (expr.kind == Expr::Kind::Accumulator) expr = load_of(sums, sum_type);
     }
   }
 

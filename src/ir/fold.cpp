@@ -244,6 +244,11 @@ Tensor value_of(const Value& x) {
 Value fold(const Value& node) {
   // A Broadcast stays, so that what it repeats is still plain to see.
   if (node->is<prim::Input, prim::Constant, prim::Dims, prim::Broadcast>()) return node;
+  // So do 8-bit weights.
+  if (node->is(ScalarOp::Cast) && node->dtype == DType::F32 && node->rank() > 1 &&
+      size_of(node->inputs[0]->dtype) == 1 && node->inputs[0]->dtype != DType::Bool) {
+    return node;
+  }
   if (node->is_constant) {
     return is_foldable(node, kFoldedElements, false) ? constant(value_of(node)) : node;
   }

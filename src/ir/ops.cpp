@@ -63,8 +63,8 @@ Value convert(ScalarOp op, const Value& x, DType dtype) {
 /// Whether a node's canonical form is the same on either operand.
 bool is_alike(const Value& a, const Value& b) {
   return a->fingerprint == b->fingerprint ||
-         (a->primitive.index() == b->primitive.index() && same(a->shape, b->shape) &&
-          same(unbroadcast(a)->shape, unbroadcast(b)->shape));
+         (a->primitive.index() == b->primitive.index() && a->dtype == b->dtype &&
+          same(a->shape, b->shape) && same(unbroadcast(a)->shape, unbroadcast(b)->shape));
 }
 
 }  // namespace
@@ -109,7 +109,8 @@ Value map(ScalarOp op, std::vector<Value> operands) {
   for (size_t i = 0; i < operands.size(); ++i) {
     build::check_type(name, operands[i], op == ScalarOp::Select && i == 0 ? DType::Bool : dtype);
   }
-  build::check_arithmetic(name, operands.back());
+  // Padded and concatenated levels are selected as they are.
+  if (op != ScalarOp::Select || dtype != DType::F8) build::check_arithmetic(name, operands.back());
   if (!accepts(op, dtype)) build::fail("{}: is not defined for {}", name, name_of(dtype));
   if (op >= ScalarOp::Floor && op <= ScalarOp::Round && !is_float(dtype)) return operands[0];
   return map_node(op, std::move(operands), gives_bool(op) ? DType::Bool : dtype);

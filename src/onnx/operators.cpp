@@ -12,7 +12,7 @@ std::span<const Family> operator_families() {
       {"Indexing", indexing_operators()},
       {"Reductions", reduction_operators()},
       {"Matrix products and convolutions", linear_operators()},
-      {"Quantised arithmetic, on the floating-point kernels", quantized_operators()},
+      {"Quantised arithmetic", quantized_operators()},
       {"Normalisation and losses", normalization_operators()},
       {"Pooling", pooling_operators()},
       {"Resizing", resize_operators()},

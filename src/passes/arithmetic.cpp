@@ -32,6 +32,9 @@ Value gelu_gate_argument(const Value& gate) {
 }  // namespace
 
 Value drop_cast_round_trip(const Value& node, const Rewriter& /*context*/) {
+  if (node->is(Bitcast) && node->inputs[0]->is(Bitcast)) {
+    return bitcast(node->inputs[0]->inputs[0], node->dtype);
+  }
   if (!node->is(Cast) || !node->inputs[0]->is(Cast)) return nullptr;
   const Value& x = node->inputs[0]->inputs[0];
   return x->dtype == node->dtype && survives(x->dtype, node->inputs[0]->dtype) ? x : nullptr;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/match.h"
+#include "passes/quantized.h"
 #include "passes/rules.h"
 
 namespace ingot::passes {
@@ -118,6 +119,7 @@ Scaled without_scales(const Value& node, int reach) {
   // A scale far from 1 may be what keeps the operand within the range of a narrow type.
   const Scaled outer = unscaled(node);
   if (outer.x == node || !(outer.factor >= 1.0 / 64 && outer.factor <= 64)) return {node};
+  if (match_dequantized(node)) return {node};
   const Scaled inner = without_scales(outer.x, reach - 1);
   return {inner.x, inner.factor * outer.factor};
 }
@@ -172,7 +174,8 @@ Value fuse_attention(const Value& mixing, const Value& values, const Rewriter& c
 }  // namespace
 
 Value recognize_attention(const Value& node, const Rewriter& context) {
-  if (!node->is<prim::MatMul>() || node->dtype != DType::F32 || node->rank() < 2) return nullptr;
+  if (!node->is<prim::MatMul>() || node->inputs[0]->dtype != DType::F32 || node->rank() < 2)
+    return nullptr;
   const auto may_be_shares = [](const Value& x) {
     return unreshaped(x)->is(Div) || unreshaped(x)->is(Select);
   };

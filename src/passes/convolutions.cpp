@@ -162,8 +162,8 @@ Value space_to_depth(const Value& node, const Rewriter& context) {
     after[i + 1] = original->pads_after[i] + kernel->shape[i + 1] * strides[i] - w->shape[i + 1];
     blocks.push_back(node->shape[i + 1] + kernel->shape[i + 1] - 1);
   }
-  const Value x =
-      in_blocks(pad(node->inputs[0], before, after, scalar(0, node->dtype)), blocks, strides);
+  const Value x = in_blocks(pad(node->inputs[0], before, after, scalar(0, node->inputs[0]->dtype)),
+                            blocks, strides);
   return reshape(
       conv(flatten_from(x, spatial + 1), flatten_from(kernel, spatial + 1), plain_conv(spatial)),
       node->shape);

@@ -28,9 +28,13 @@ inline ir::Value channels_of(const ir::Value& x) {
   return broadcast(reshape(small, {small->shape.back()}), {x->shape.back()});
 }
 
-/// A MatMul by a constant matrix.
-inline bool is_projection(const ir::Value& x) {
+inline bool has_constant_matrix(const ir::Value& x) {
   return x->is<ir::prim::MatMul>() && x->inputs[1]->is_constant && x->inputs[1]->rank() == 2;
+}
+
+/// A MatMul by a constant matrix that is on no grid, and so can take in other arithmetic.
+inline bool is_projection(const ir::Value& x) {
+  return has_constant_matrix(x) && !x->is_8_bit_anchor();
 }
 
 /// Whether a view only picks and arranges whole rows.

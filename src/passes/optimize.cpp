@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "passes/passes.h"
+#include "passes/quantized.h"
 #include "passes/rules.h"
 
 namespace ingot::passes {
@@ -22,6 +25,14 @@ constexpr Rule kRecognize[] = {
     {"transposed conv", transposed_conv_by_phases},
 };
 
+/// Before any algebra hides which values lie on a grid.
+constexpr Rule kQuantize[] = {
+    {"kept levels", keep_levels},
+    {"early quantisation", quantize_early},
+    {"8-bit anchor", multiply_levels},
+    {"8-bit anchor as floats", multiply_levels_as_floats},
+};
+
 /// Once channels are last, and anchors stand next to what surrounds them.
 constexpr Rule kFold[] = {
     {"neutral operand", drop_neutral_operand},
@@ -29,7 +40,12 @@ constexpr Rule kFold[] = {
     {"map before row view", map_before_row_view},
     {"negated constant", add_negated_constant},
     {"reciprocal", multiply_by_reciprocal},
+    {"map into table", map_into_table, true},
+    {"joined offsets", join_offsets},
     {"combined constants", combine_constants},
+    {"sums scaled first", scale_sums_first},
+    {"absorbed scale", absorb_scale},
+    {"saturated clamp", drop_saturated_clamp},
     {"output scale", fold_output_scale},
     {"slice of one part", slice_of_one_part},
     {"conv padding", fold_padding},
@@ -56,11 +72,17 @@ constexpr Rule kTidy[] = {
     {"combined biases", combine_biases},
 };
 
+bool has_levels(const ir::Graph& graph) {
+  return std::ranges::any_of(ir::topological_order(graph.outputs),
+                             [](const ir::Value& x) { return holds_levels(x->dtype); });
+}
+
 }  // namespace
 
 ir::Graph optimize(const ir::Graph& graph, const plan::Target& target) {
   ir::Graph result = Rewriter::run(graph, target, kRecognize);
   result = choose_layouts(result);
+  if (has_levels(result)) result = Rewriter::run(result, target, kQuantize);
   result = Rewriter::run(result, target, kFold);
   result = merge_siblings(result, target);
   result = Rewriter::run(result, target, kReorder);

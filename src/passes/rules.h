@@ -59,6 +59,19 @@ RuleFunction project_sum_at_once;
 RuleFunction project_before_upsampling;
 RuleFunction split_projection_of_concat;
 
+// quantized_anchors.cpp
+RuleFunction multiply_levels;
+RuleFunction multiply_levels_as_floats;
+
+// requantize.cpp
+RuleFunction keep_levels;
+RuleFunction quantize_early;
+RuleFunction map_into_table;
+RuleFunction join_offsets;
+RuleFunction scale_sums_first;
+RuleFunction absorb_scale;
+RuleFunction drop_saturated_clamp;
+
 // These need to see more than a node and what it depends on.
 
 /// Computes each node in the order in which its main operand lies in memory.

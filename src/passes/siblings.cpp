@@ -5,6 +5,7 @@
 #include <set>
 
 #include "passes/match.h"
+#include "passes/quantized.h"
 #include "passes/rules.h"
 #include "passes/walk.h"
 
@@ -13,11 +14,12 @@ namespace {
 
 using namespace ir;
 
-constexpr size_t kLongestActivation = 12;
+constexpr size_t kLongestActivation = 32;
 
 /// A projection with what its kernel would do afterwards.
 struct Sibling {
   int product = 0;
+  Value scale;  // Of an 8-bit product, once it is a float.
   Value bias;
   /// The biased product, then the maps that depend on it and on numbers alone.
   std::vector<int> activation;
@@ -98,14 +100,26 @@ class SiblingMerger {
     return nodes;
   }
 
-  Value activate(const Sibling& sibling, const Value& x) const {
+  /// The numbers that a sibling's activation reads, in order.
+  std::vector<Value> numbers_of(const Sibling& sibling) const {
+    std::vector<Value> numbers;
+    for (int index : std::span(sibling.activation).subspan(1)) {
+      for (const Value& operand : walk_[index]->inputs) {
+        if (const auto number = uniform_value(operand)) {
+          numbers.push_back(scalar(*number, operand->dtype));
+        }
+      }
+    }
+    return numbers;
+  }
+
+  Value activate(const Sibling& sibling, const Value& x, const std::vector<Value>& numbers) const {
     std::map<int, Value> values = {{sibling.activation[0], x}};
+    auto number = numbers.begin();
     for (int index : std::span(sibling.activation).subspan(1)) {
       std::vector<Value> operands;
       for (const Value& operand : walk_[index]->inputs) {
-        const auto known = values.find(walk_.index_of(operand));
-        operands.push_back(known != values.end() ? known->second
-                                                 : scalar(*uniform_value(operand), operand->dtype));
+        operands.push_back(uniform_value(operand) ? *number++ : values[walk_.index_of(operand)]);
       }
       const OriginScope origin(walk_[index]->origin);
       values[index] = map_like(walk_[index], std::move(operands));
@@ -113,29 +127,60 @@ class SiblingMerger {
     return values[sibling.result()];
   }
 
-  Sibling sibling_of(int product) const {
-    if (walk_.users(product).size() == 1 && !walk_.is_output(product)) {
-      const int next = walk_.users(product)[0];
-      if (const WithConstant sum = with_constant(ScalarOp::Add, walk_[next])) {
-        return {product, sum.constant, activation_from(next)};
-      }
+  /// Equal for siblings that can share an activation. Each result has a grid of its own, so in 8
+  /// bits they may differ in their numbers, where a kernel is costly enough to start.
+  uint64_t activation_key(const Sibling& sibling) const {
+    std::vector<Value> numbers = numbers_of(sibling);
+    if (sibling.scale && target_.flops_per_launch > 0) {
+      for (Value& number : numbers) number = input(1, number->dtype, {});
     }
-    return {product, nullptr, activation_from(product)};
+    return activate(sibling, input(0, walk_[sibling.activation[0]]->dtype, {}), numbers)
+        ->fingerprint;
+  }
+
+  /// The one user of a node, if it is such a Map.
+  std::optional<int> only_user(int index, ScalarOp op) const {
+    const std::span<const int> users = walk_.users(index);
+    if (users.size() != 1 || walk_.is_output(index) || !walk_[users[0]]->is(op)) return {};
+    return users[0];
+  }
+
+  /// Moves `index` on to the user that combines it with a constant, and gives that constant.
+  Value take_constant(int& index, ScalarOp op) const {
+    const std::optional<int> next = only_user(index, op);
+    const WithConstant found = next ? with_constant(op, walk_[*next]) : WithConstant();
+    if (found) index = *next;
+    return found.constant;
+  }
+
+  std::optional<Sibling> sibling_of(int product) const {
+    const Value& node = walk_[product];
+    if (!has_constant_matrix(node) ||
+        !is_multiple(node->shape.back(), target_.row_alignment_of(node->inputs[0]->dtype))) {
+      return std::nullopt;
+    }
+    Sibling sibling{product};
+    int last = product;
+    if (node->is_8_bit_anchor()) {
+      if (node->dtype == DType::I32) last = only_user(last, ScalarOp::Cast).value_or(last);
+      if (walk_[last]->dtype == DType::F32) sibling.scale = take_constant(last, ScalarOp::Mul);
+      if (!sibling.scale) return std::nullopt;
+    }
+    sibling.bias = take_constant(last, ScalarOp::Add);
+    sibling.activation = activation_from(last);
+    return sibling;
   }
 
   /// The sets of a node's projections that have one precision and one activation.
   std::vector<std::vector<Sibling>> families_of(int index) const {
     const Value& x = walk_[index];
-    if (walk_.users(index).size() < 2 || is_fixed(x) || !is_float(x->dtype)) return {};
+    if (walk_.users(index).size() < 2 || is_fixed(x)) return {};
+    if (!is_float(x->dtype) && !holds_levels(x->dtype)) return {};
     std::map<std::pair<DType, uint64_t>, std::vector<Sibling>> by_kind;
     for (int user : walk_.users(index)) {
-      const Value& product = walk_[user];
-      if (!is_projection(product) || !is_multiple(product->shape.back(), target_.row_alignment))
-        continue;
-      Sibling sibling = sibling_of(user);
-      if (!is_free_as_slice(sibling.result())) continue;
-      const uint64_t activation = activate(sibling, input(0, x->dtype, {}))->fingerprint;
-      by_kind[{target_.float_type(*product), activation}].push_back(std::move(sibling));
+      const std::optional<Sibling> sibling = sibling_of(user);
+      if (!sibling || !is_free_as_slice(sibling->result())) continue;
+      by_kind[{target_.float_type(*walk_[user]), activation_key(*sibling)}].push_back(*sibling);
     }
     std::vector<std::vector<Sibling>> families;
     for (auto& [kind, family] : by_kind) {
@@ -148,22 +193,45 @@ class SiblingMerger {
     return families;
   }
 
+  /// Each number of the activation, by column where the siblings differ in it.
+  std::vector<Value> joint_numbers(const std::vector<Sibling>& family) const {
+    std::vector<Value> numbers = numbers_of(family[0]);
+    std::vector<std::vector<Value>> columns(numbers.size());
+    for (const Sibling& sibling : family) {
+      const std::vector<Value> own = numbers_of(sibling);
+      for (size_t i = 0; i < own.size(); ++i) {
+        columns[i].push_back(broadcast(own[i], {walk_[sibling.product]->shape.back()}));
+      }
+    }
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      const auto differs = [&](const Value& part) {
+        return uniform_value(part) != uniform_value(numbers[i]);
+      };
+      if (std::ranges::any_of(columns[i], differs)) numbers[i] = concat(columns[i], 0);
+    }
+    return numbers;
+  }
+
   void merge(const Value& x, const std::vector<Sibling>& family) {
     std::vector<Value> weights;
+    std::vector<Value> scales;
     std::vector<Value> biases;
     for (const Sibling& sibling : family) {
       const Value& product = walk_[sibling.product];
       weights.push_back(product->inputs[1]);
-      biases.push_back(sibling.bias ? sibling.bias : full(product->shape, 0, product->dtype));
+      scales.push_back(sibling.scale);
+      const DType dtype = walk_[sibling.activation[0]]->dtype;
+      biases.push_back(sibling.bias ? sibling.bias : full(product->shape, 0, dtype));
     }
     const OriginScope origin(walk_[family[0].product]->origin);
     const int last = x->rank() - 1;
     Value merged = matmul(x, concat(weights, 0));
+    if (scales[0]) merged = cast(merged, DType::F32) * concat(scales, last);
     if (std::ranges::any_of(family,
                             [](const Sibling& sibling) { return sibling.bias != nullptr; })) {
       merged = merged + concat(biases, last);
     }
-    merged = activate(family[0], merged);
+    merged = activate(family[0], merged, joint_numbers(family));
     Dim start = 0;
     for (const Sibling& sibling : family) {
       const Dim& columns = walk_[sibling.product]->shape.back();

@@ -26,7 +26,8 @@ bool is_normalized(const Value& x) {
 }  // namespace
 
 bool can_absorb(const Value& anchor, const Value& scale, const plan::Target& target) {
-  if (!is_float(anchor->dtype) || !anchor->inputs[1]->is_constant || !is_per_channel(scale)) {
+  if (!is_float(anchor->dtype) || anchor->is_8_bit_anchor() || !anchor->inputs[1]->is_constant ||
+      !is_per_channel(scale)) {
     return false;
   }
   const bool is_narrow = target.float_type(*anchor) == DType::F16;
@@ -50,7 +51,8 @@ Value put_weights_right(const Value& node, const Rewriter& /*context*/) {
   for (int axis = 0; axis < w->rank() - 2; ++axis) {
     if (!is_uniform_along(w, axis)) return nullptr;
   }
-  return is_fixed(x) ? nullptr : broadcast(swap_last_axes(matmul(x, w)), node->shape);
+  if (is_fixed(x) || x->dtype != w->dtype) return nullptr;
+  return broadcast(swap_last_axes(matmul(x, w)), node->shape);
 }
 
 Value fold_output_scale(const Value& node, const Rewriter& context) {

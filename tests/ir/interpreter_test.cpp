@@ -81,5 +81,28 @@ TEST(Interpreter, Anchors) {
   EXPECT_EQ(run(attention(full({1, 2, 1, 1}, 0), keys, keys, mask, {1, true})), (Reals{6, 0}));
 }
 
+TEST(Interpreter, CastsToEightBitsSaturate) {
+  const auto through = [](DType dtype, const std::vector<double>& values) {
+    const Value x = constant(from_reals(DType::F32, {std::ssize(values)}, values));
+    return to_reals(interpret(Graph{{}, {cast(x, dtype)}}, {})[0]);
+  };
+  EXPECT_EQ(through(DType::U8, {-3, 254.9, 300, NAN}), (std::vector<double>{0, 254, 255, 0}));
+  EXPECT_EQ(through(DType::I8, {-INFINITY, -1.5, 128}), (std::vector<double>{-128, -1, 127}));
+  EXPECT_EQ(through(DType::F8, {0, 0x1p-10, 0x3p-10, 0x1fp-10, 17, 19, -1e9, INFINITY}),
+            (std::vector<double>{0, 0, 0x1p-8, 0x1p-5, 16, 20, -448, 448}));
+}
+
+TEST(Interpreter, EightBitProductsAreWide) {
+  const auto product = [](const Value& a, const Value& b) {
+    return interpret(Graph{{}, {matmul(a, b)}}, {})[0];
+  };
+  const Tensor whole = product(full({999}, 255, DType::U8), full({1, 999}, -127, DType::I8));
+  EXPECT_EQ(whole.dtype(), DType::I32);
+  EXPECT_EQ(to_integers(whole)[0], -999 * 255 * 127);
+  const Tensor real = product(full({3}, 448, DType::F8), full({1, 3}, 0.875, DType::F8));
+  EXPECT_EQ(real.dtype(), DType::F32);
+  EXPECT_EQ(to_reals(real)[0], 3 * 448 * 0.875);
+}
+
 }  // namespace
 }  // namespace ingot::ir

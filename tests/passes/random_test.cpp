@@ -32,10 +32,12 @@ int graph_count() {
   return setting ? std::stoi(setting) : 400;
 }
 
-void check_random_graphs(const Compiler& compile) {
+void check_random_graphs(const Compiler& compile, bool quantized = false) {
   for (int seed = 0; seed < graph_count(); ++seed) {
-    const test::RandomGraph random = test::random_graph(
-        seed, {.steps = 2 + seed % 17, .dynamic = seed % 3 == 0, .scalars = seed % 5 < 2});
+    const test::RandomGraph random = test::random_graph(seed, {.steps = 2 + seed % 17,
+                                                               .dynamic = seed % 3 == 0,
+                                                               .scalars = seed % 5 < 2,
+                                                               .quantized = quantized});
     const plan::Target target = seed % 2 == 0 ? plan::Target() : test::demanding_target();
     try {
       const Runner run = compile(random.graph, target);
@@ -74,10 +76,19 @@ TEST(RandomGraphs, OptimizeThenFuseKeepsResults) {
   });
 }
 
+TEST(RandomGraphs, QuantizedOnesKeepResults) {
+  check_random_graphs(
+      [](const ir::Graph& graph, const plan::Target& target) {
+        return fused(optimize(graph, target), target);
+      },
+      true);
+}
+
 TEST(RandomGraphs, ServeAsManyShapesAfterwards) {
   const plan::Target target = test::demanding_target();
   for (int seed = 0; seed < graph_count(); ++seed) {
-    const test::RandomGraph random = test::random_graph(seed, {.dynamic = true});
+    const test::RandomGraph random =
+        test::random_graph(seed, {.dynamic = true, .quantized = seed % 4 == 0});
     const auto served = random.bindings();
     fuse(optimize(random.graph, target), target);
     ASSERT_EQ(random.bindings(), served) << "seed " << seed << "\n"

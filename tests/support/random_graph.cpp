@@ -6,6 +6,7 @@
 
 #include "ir/axes.h"
 #include "ir/ops.h"
+#include "support/quantized.h"
 #include "support/tensors.h"
 
 namespace ingot::test {
@@ -69,6 +70,13 @@ class Generator {
       steps.insert(steps.end(), {&G::squeeze, &G::squeeze, &G::total, &G::count});
     if (x->rank() == 0) steps = {&G::activate, &G::combine, &G::choose, &G::count, &G::squeeze};
     if (options_.opaque && x->rank() > 0) steps.push_back(&G::opaque);
+    if (options_.quantized) {
+      steps = {&G::requantize, &G::requantize, &G::requantize, &G::clamp,    &G::clamp,
+               &G::combine,    &G::affine,     &G::permute,    &G::merge,    &G::split,
+               &G::cut,        &G::repeat,     &G::surround,   &G::join,     &G::pool,
+               &G::look_up,    &G::upsample,   &G::project,    &G::project,  &G::project,
+               &G::correlate,  &G::convolve,   &G::convolve,   &G::convolve, &G::convolve};
+    }
     return (this->*pick(steps))(x);
   }
 
@@ -85,11 +93,40 @@ class Generator {
   int any_axis(const Value& x) { return between(0, x->rank() - 1); }
 
   Value new_input(const Shape& shape) {
-    return graph_.inputs.emplace_back(
-        input(static_cast<int>(graph_.inputs.size()), DType::F32, shape));
+    return requantize(graph_.inputs.emplace_back(
+        input(static_cast<int>(graph_.inputs.size()), DType::F32, shape)));
+  }
+
+  /// Nothing, unless the graph is quantised.
+  Value requantize(const Value& x) {
+    if (!options_.quantized) return x;
+    if (chance(40)) {
+      grid_.dtype = pick({DType::U8, DType::U8, DType::U8, DType::I8, DType::I8, DType::F8});
+      grid_.scale = pick({1.0 / 16, 1.0 / 32, 1.0 / 64});
+      const int lowest = grid_.dtype == DType::I8 ? -128 : 0;
+      grid_.zero = grid_.dtype == DType::F8 || chance(40) ? 0 : lowest + between(0, 200);
+    }
+    return on_grid(x, grid_);
+  }
+
+  Value clamp(const Value& x) {
+    const Value low = map(ScalarOp::Max, {x, scalar(pick({0.0, 0.0, -1.0}))});
+    return chance(30) ? map(ScalarOp::Min, {low, scalar(pick({1, 6}))}) : low;
+  }
+
+  /// For an operand that was just requantised.
+  Value filters(const Shape& shape, double scale) {
+    if (!options_.quantized || !product(shape).is_static()) return weights(shape, scale);
+    const DType dtype = grid_.dtype == DType::F8 ? DType::F8 : chance(25) ? DType::U8 : DType::I8;
+    const bool is_skewed = dtype != DType::F8 && chance(20);
+    return quantized_weights(specialize(shape), random_(), dtype, is_skewed);
   }
 
   Value weights(const Shape& shape, double scale = 1) {
+    if (options_.quantized) {
+      return product(shape).is_static() ? coarse_constant(specialize(shape), random_(), scale)
+                                        : new_input(shape);
+    }
     if (!product(shape).is_static()) return new_input(shape) * scale;
     return random_constant(specialize(shape), random_(), scale);
   }
@@ -144,7 +181,7 @@ class Generator {
   Value combine(const Value& x) {
     using enum ScalarOp;
     const Value y = partner(x);
-    if (chance(15)) return x / (y * y + 1);
+    if (!options_.quantized && chance(15)) return x / (y * y + 1);
     const ScalarOp op = pick({Add, Add, Sub, Mul, Min, Max});
     return chance(50) ? map(op, {x, y}) : map(op, {y, x});
   }
@@ -336,15 +373,18 @@ class Generator {
 
   Value project(const Value& x) {
     const Dim& depth = x->shape.back();
+    const Value rows = requantize(x);
     const Value y =
-        matmul(x, weights({pick({1, 3, 8, 16, 21}), depth}, 1.5 / std::sqrt(depth.hint())));
+        matmul(rows, filters({pick({1, 3, 8, 16, 21}), depth}, 1.5 / std::sqrt(depth.hint())));
     return chance(60) ? y + weights({y->shape.back()}) : y;
   }
 
   Value correlate(const Value& x) {
     if (x->rank() < 2) return nullptr;
     const Value y = broadcast(partner(x), x->shape);
-    return matmul(x, y) / std::sqrt(x->shape.back().hint());
+    if (!options_.quantized) return matmul(x, y) / std::sqrt(x->shape.back().hint());
+    const Value rows = requantize(x);
+    return matmul(rows, requantize(y)) / 4;
   }
 
   Value convolve(const Value& x) {
@@ -368,7 +408,8 @@ class Generator {
     }
     kernel.emplace_back(channels / attributes.groups);
     const double scale = 1.5 / std::sqrt(product(kernel).hint() / kernel[0].hint());
-    const Value y = conv(x, weights(kernel, scale), attributes);
+    const Value pixels = requantize(x);
+    const Value y = conv(pixels, filters(kernel, scale), attributes);
     return chance(60) ? y + weights({kernel[0]}) : y;
   }
 
@@ -390,6 +431,7 @@ class Generator {
   RandomGraphOptions options_;
   std::shared_ptr<Symbols> symbols_ = std::make_shared<Symbols>();
   Dim alias_;
+  Grid grid_{DType::I8};
   Graph graph_;
   std::vector<Value> values_;
 };

@@ -6,10 +6,11 @@ namespace ingot::test {
 
 struct RandomGraphOptions {
   int steps = 12;
-  bool dynamic = false;  // Two extents are symbols.
-  bool anchors = true;   // MatMul, Conv and Attention.
-  bool scalars = false;  // Squeezes, down to rank 0, and detours through integers.
-  bool opaque = true;    // Scatter, Scan and ArgSort.
+  bool dynamic = false;    // Two extents are symbols.
+  bool anchors = true;     // MatMul, Conv and Attention.
+  bool scalars = false;    // Squeezes, down to rank 0, and detours through integers.
+  bool opaque = true;      // Scatter, Scan and ArgSort.
+  bool quantized = false;  // QDQ around the anchors, and only arithmetic that is exact.
 };
 
 struct RandomGraph {

@@ -121,19 +121,18 @@ class Runner {
   }
 
   Tensor anchor(const plan::Group& group) const {
-    const DType wide = size_of(group.operand_type) == 2 && is_float(group.operand_type)
-                           ? DType::F32
-                           : group.operand_type;
     std::vector<Tensor> operands;
     const auto* attention = group.as<plan::Attention>();
     for (const plan::Operand* operand : plan::operands_of(group)) {
       const bool is_bias = operands.size() == 3;
-      check(operand->constant || schedule_.buffers[operand->access.buffer].dtype ==
-                                     (is_bias ? DType::F32 : group.operand_type),
+      const DType dtype = operands.empty() ? group.operand_type : plan::weight_type(group);
+      const DType wide = size_of(dtype) == 2 && is_float(dtype) ? DType::F32 : dtype;
+      check(operand->constant ||
+                schedule_.buffers[operand->access.buffer].dtype == (is_bias ? DType::F32 : dtype),
             "has an operand of the wrong type");
       const Extents shape = ir::evaluate(operand->shape, bindings_);
       const Tensor x = operand->constant
-                           ? convert(convert(evaluate(operand->constant), group.operand_type), wide)
+                           ? convert(convert(evaluate(operand->constant), dtype), wide)
                            : read(operand->access.buffer, offsets(operand->access, shape), wide);
       operands.push_back(x.reshaped(shape));
     }

@@ -89,6 +89,32 @@ HWY_INLINE Ints to_byte(Vector a) {
   return hn::ConvertInRangeTo(kInts, hn::Clamp(number, splat(Limits::min()), splat(Limits::max())));
 }
 
+// An F8 that is normal has the top bits of an F32, with another bias.
+constexpr int kF8Shift = 20;
+constexpr int kF8Rebias = (127 - 7) << 3;
+
+HWY_INLINE Ints to_f8(Vector a) {
+  const Vector magnitude = hn::Min(hn::Abs(a), splat(ir::Float8::kLargest));
+  const Ints bits = hn::BitCast(kInts, magnitude);
+  const Ints to_even = hn::And(hn::ShiftRight<kF8Shift>(bits), hn::Set(kInts, 1)) +
+                       hn::Set(kInts, (1 << (kF8Shift - 1)) - 1);
+  Ints code = hn::IfThenElse(hn::RebindMask(kInts, magnitude < splat(0x1p-6F)),
+                             hn::NearestInt(magnitude * splat(0x1p9F)),
+                             hn::ShiftRight<kF8Shift>(bits + to_even) - hn::Set(kInts, kF8Rebias));
+  code = hn::IfThenElse(hn::RebindMask(kInts, hn::IsNaN(a)), hn::Set(kInts, 0x7f), code);
+  return hn::OrAnd(code, hn::ShiftRight<24>(hn::BitCast(kInts, a)), hn::Set(kInts, 0x80));
+}
+
+HWY_INLINE Vector from_f8(Ints a) {
+  const Ints code = hn::And(a, hn::Set(kInts, 0x7f));
+  const Vector steps = to_float(code);
+  const Vector normal =
+      hn::BitCast(kFloats, hn::ShiftLeft<kF8Shift>(code + hn::Set(kInts, kF8Rebias)));
+  const Vector magnitude = hn::IfThenElse(steps < splat(8), steps * splat(0x1p-9F), normal);
+  return hn::CopySignToAbs(hn::IfThenElse(steps == splat(0x7f), splat(NAN), magnitude),
+                           hn::BitCast(kFloats, hn::ShiftLeft<24>(a)));
+}
+
 HWY_INLINE Ints to_int(Vector a) {
   if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(a) < splat(0x1p31F)))) {
     return hn::ConvertInRangeTo(kInts, a);
@@ -123,6 +149,7 @@ MapFunction find_cast(DType from, DType to) {
     if (from == DType::F16) return kUnary<same, F16, F32>;
     if (from == DType::BF16) return kUnary<same, BF16, F32>;
     if (from == DType::U8 || from == DType::Bool) return kUnary<to_float, Bytes<uint8_t>, F32>;
+    if (from == DType::F8) return kUnary<from_f8, Bytes<uint8_t>, F32>;
     if (from == DType::I8) return kUnary<to_float, Bytes<int8_t>, F32>;
     if (from == DType::I32) return kUnary<to_float, Plain<int32_t>, F32>;
   } else if (from == DType::F32) {
@@ -130,6 +157,7 @@ MapFunction find_cast(DType from, DType to) {
     if (to == DType::I32) return kUnary<to_int, F32, Plain<int32_t>>;
     if (to == DType::F16) return narrow_to_half;
     if (to == DType::BF16) return kUnary<same, F32, BF16>;
+    if (to == DType::F8) return kUnary<to_f8, F32, Bytes<uint8_t>>;
     if (to == DType::U8) return kUnary<to_byte<uint8_t>, F32, Bytes<uint8_t>>;
     if (to == DType::I8) return kUnary<to_byte<int8_t>, F32, Bytes<int8_t>>;
   }

@@ -55,8 +55,6 @@ Outputs dynamic_quantize_linear(Op& op) {
   return {levels, scale, zero_point};
 }
 
-constexpr std::string_view kQuantized = "Computed in floating point.";
-
 constexpr Operator kOperators[] = {
     {"BitCast", bit_cast},
     {"Cast", [](Op& op) { return cast_to(op, static_cast<ElementType>(op.integer("to"))); },
@@ -64,10 +62,10 @@ constexpr Operator kOperators[] = {
     {"CastLike", [](Op& op) { return cast_to(op, op.type(1)); }},
     {"Constant", [](Op& op) -> Outputs { return constant_item(op.step().attributes); },
      "Not sparse tensors or strings."},
-    {"DequantizeLinear", dequantize_linear, kQuantized},
+    {"DequantizeLinear", dequantize_linear},
     {"DynamicQuantizeLinear", dynamic_quantize_linear},
     {"QuantizeLinear", quantize_linear},
-    {"com.microsoft.DequantizeLinear", dequantize_linear, kQuantized},
+    {"com.microsoft.DequantizeLinear", dequantize_linear},
     {"com.microsoft.QuantizeLinear", quantize_linear},
 };
 

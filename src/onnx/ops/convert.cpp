@@ -148,6 +148,7 @@ Item constant_item(const Attributes& attributes) {
 
 Value numbers_of(const Item& item) {
   if (!item.tensor) fail("it lacks an input");
+  if (item.type == ElementType::F8E4M3FN) return cast(bitcast(item.tensor, DType::F8), DType::F32);
   const std::optional<SmallFloat> format = small_float(item.type);
   if (!format && item.type != ElementType::F8E8M0) return item.tensor;
   std::vector<double> table(256, NAN);
@@ -159,6 +160,9 @@ Value numbers_of(const Item& item) {
 }
 
 Item convert(const Value& numbers, ElementType type, Rounding rounding) {
+  if (type == ElementType::F8E4M3FN && rounding.saturate) {
+    return {bitcast(cast(cast(numbers, DType::F32), DType::F8), DType::U8), type};
+  }
   if (const auto format = small_float(type)) {
     return {encode(cast(numbers, DType::F32), *format, rounding.saturate), type};
   }
@@ -178,7 +182,8 @@ Item quantize(const Value& scaled, const Value& zero_point, ElementType type, bo
   const double levels = std::ldexp(1.0, bit_width(type));
   const double lowest = ir::is_signed_integer(stored) ? -levels / 2 : 0;
   const Value level = plus_optional(unary(ScalarOp::Round, scaled), zero_point);
-  return {cast(clamp(level, lowest, lowest + levels - 1), stored), type};
+  const bool cast_saturates = bit_width(type) == 8;
+  return {cast(cast_saturates ? level : clamp(level, lowest, lowest + levels - 1), stored), type};
 }
 
 Quantized quantize_to_own_range(const Value& x) {

@@ -43,6 +43,10 @@ ir::prim::Conv conv_attributes(const Window& window, int64_t groups) {
   return attributes;
 }
 
+Window window_of(const Op& op, const Value& x, const Value& w) {
+  return sliding_window(op, x, ir::specialize(extents(with_rank(w, 3, kAnyRank), 2)));
+}
+
 /// x and w are in ONNX's layout, as is the result.
 Value convolve(const Value& x, const Value& w, const Window& window, int64_t groups) {
   const int rank = x->rank();
@@ -149,9 +153,11 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 Value convolve(const Op& op, const Value& x, const Value& w) {
-  const Window window =
-      sliding_window(op, x, ir::specialize(extents(with_rank(w, 3, kAnyRank), 2)));
-  return convolve(x, w, window, op.integer("group", 1));
+  return convolve(x, w, window_of(op, x, w), op.integer("group", 1));
+}
+
+ir::prim::Conv conv_attributes(const Op& op, const Value& x, const Value& w) {
+  return conv_attributes(window_of(op, x, w), op.integer("group", 1));
 }
 
 Value plus_channel_bias(const Value& x, const Value& bias) {

@@ -1,7 +1,7 @@
-// Operators on quantised tensors, computed in floating point.
+// Operators on quantised tensors.
 
-#include <algorithm>
-
+#include "ir/graph.h"
+#include "ir/levels.h"
 #include "onnx/ops/activations.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/linear.h"
@@ -10,22 +10,7 @@
 namespace ingot::onnx {
 namespace {
 
-/// So many products of two differences of 8-bit levels add up exactly in F32, whose kernels are
-/// far faster than a general integer one.
-constexpr int64_t kExactTerms = 256;
-
-/// The sum of `part(start, count)` over pieces of `extent` that each hold few enough terms.
-Value exact_sum(const Dim& extent, int64_t terms_each,
-                const std::function<Value(const Dim&, const Dim&)>& part) {
-  const int64_t length = std::max<int64_t>(kExactTerms / terms_each, 1);
-  const int64_t pieces = std::max<int64_t>(ceil_div(extent, length).specialize(), 1);
-  Value total;
-  for (int64_t i = 0; i < pieces; ++i) {
-    const Dim count = i + 1 < pieces ? length : extent - i * length;
-    total = plus_optional(cast(part(i * length, count), DType::I32), total);
-  }
-  return total;
-}
+using ir::Levels;
 
 /// A scale or zero point, of which there is one in all or one for each position of `axis`.
 Value parameter(const Op& op, size_t input, int axis, int rank) {
@@ -40,35 +25,55 @@ Value centred(const Op& op, size_t input, size_t zero_point, int axis) {
          parameter(op, zero_point, axis, op[input]->rank());
 }
 
-Value exact_product(const Value& a, const Value& b) {
-  const int a_axis = with_rank(a, 1, kAnyRank)->rank() - 1;
-  const int b_axis = std::max(with_rank(b, 1, kAnyRank)->rank() - 2, 0);
-  if (a->shape[a_axis] != b->shape[b_axis]) {
-    fail("cannot multiply {} by {}", ir::text(a->shape), ir::text(b->shape));
+Levels levels_of(const Op& op, const Value& values, size_t zero_point, int axis) {
+  if (values->dtype != DType::U8 && values->dtype != DType::I8) {
+    fail("it takes uint8 or int8, not {}", name_of(values->dtype));
   }
-  return exact_sum(a->shape[a_axis], 1, [&](const Dim& start, const Dim& count) {
-    return matrix_product(slice(a, a_axis, start, count), slice(b, b_axis, start, count));
-  });
+  const std::optional<double> uniform = op.has(zero_point) ? uniform_value(op[zero_point]) : 0;
+  const Value zero =
+      uniform ? ir::scalar(*uniform) : parameter(op, zero_point, axis, values->rank());
+  return {values, broadcast(cast(zero, DType::I32), values->shape)};
 }
 
-Value exact_convolution(const Op& op, const Value& x, const Value& w) {
-  const int64_t taps = ir::product(extents(w, 2)).specialize();
-  if (w->shape[1] * taps <= kExactTerms) return cast(convolve(op, x, w), DType::I32);
-  if (taps > kExactTerms || op.integer("group", 1) != 1 || x->shape.at(1) != w->shape[1]) {
-    return convolve(op, cast(x, DType::I32), cast(w, DType::I32));
+Levels viewed(const Levels& x, const std::function<Value(const Value&)>& view) {
+  return {view(x.values), view(x.zero)};
+}
+
+/// As NumPy's `matmul`.
+Value exact_product(const Levels& a, const Levels& b) {
+  const auto as_row = [](const Value& x) { return unsqueeze(x, 0); };
+  const int a_rank = with_rank(a.values, 1, kAnyRank)->rank();
+  const int b_rank = with_rank(b.values, 1, kAnyRank)->rank();
+  const Levels left = a_rank == 1 ? viewed(a, as_row) : a;
+  const Levels right = b_rank == 1 ? viewed(b, as_row) : viewed(b, swap_last_axes);
+  for (const Value& zero : {left.zero, right.zero}) {
+    if (!is_uniform_along(zero, zero->rank() - 1)) fail("a zero point varies within a sum");
   }
-  return exact_sum(w->shape[1], taps, [&](const Dim& start, const Dim& count) {
-    return convolve(op, slice(x, 1, start, count), slice(w, 1, start, count));
-  });
+  Value sums = centred_matmul(left, right);
+  if (a_rank == 1) sums = squeeze(sums, sums->rank() - 2);
+  return b_rank == 1 ? squeeze(sums, sums->rank() - 1) : sums;
 }
 
-Outputs matmul_integer(Op& op) {
-  return exact_product(centred(op, 0, 2, -2), centred(op, 1, 3, -1));
+Value exact_product(const Op& op, size_t a, size_t a_zero, size_t b, size_t b_zero) {
+  return exact_product(levels_of(op, op[a], a_zero, -2), levels_of(op, op[b], b_zero, -1));
 }
 
-Outputs conv_integer(Op& op) {
-  return exact_convolution(op, centred(op, 0, 2, 1), centred(op, 1, 3, 0));
+Value exact_convolution(const Op& op, size_t x_zero, size_t weights, size_t w_zero) {
+  const Levels x = levels_of(op, op[0], x_zero, 1);
+  const Levels w = levels_of(op, op[weights], w_zero, 0);
+  const bool has_usual_zeros =
+      unbroadcast(x.zero)->size().is(1) && (!op.has(w_zero) || op[w_zero]->rank() < 2);
+  if (x.values->rank() > 5 || !has_usual_zeros) {
+    return convolve(op, cast(x.values, DType::I32) - x.zero, cast(w.values, DType::I32) - w.zero);
+  }
+  const ir::prim::Conv attributes = conv_attributes(op, x.values, w.values);
+  return channels_first(
+      centred_conv(viewed(x, channels_last), viewed(w, channels_last), attributes));
 }
+
+Outputs matmul_integer(Op& op) { return exact_product(op, 0, 2, 1, 3); }
+
+Outputs conv_integer(Op& op) { return exact_convolution(op, 2, 1, 3); }
 
 /// From sums of products of levels to the levels of the result.
 Item requantize(const Op& op, const Value& sums, int a_axis, int b_axis) {
@@ -79,37 +84,37 @@ Item requantize(const Op& op, const Value& sums, int a_axis, int b_axis) {
 }
 
 Outputs qlinear_matmul(Op& op) {
-  const Value a = centred(op, 0, 2, -2);
-  const Value b = centred(op, 3, 5, -1);
   const auto is_integer = [&](size_t input) {
     return op.type(input) == element_type(op[input]->dtype);
   };
-  return requantize(op, is_integer(0) && is_integer(3) ? exact_product(a, b) : matrix_product(a, b),
-                    -2, -1);
+  const Value sums = is_integer(0) && is_integer(3)
+                         ? exact_product(op, 0, 2, 3, 5)
+                         : matrix_product(centred(op, 0, 2, -2), centred(op, 3, 5, -1));
+  return requantize(op, sums, -2, -1);
 }
 
 Outputs qlinear_conv(Op& op) {
-  const Value sums = exact_convolution(op, centred(op, 0, 2, 1), centred(op, 3, 5, 0));
+  const Value sums = exact_convolution(op, 2, 3, 5);
   return requantize(op, plus_channel_bias(sums, op.optional(8)), 1, 1);
 }
 
 Outputs matmul_integer_to_float(Op& op) {
-  const Value sums = cast(exact_product(centred(op, 0, 4, -2), centred(op, 1, 5, -1)), DType::F32);
+  const Value sums = cast(exact_product(op, 0, 4, 1, 5), DType::F32);
   const Value scale = parameter(op, 2, -2, sums->rank()) * parameter(op, 3, -1, sums->rank());
   return plus_optional(sums * scale, op.optional(6));
 }
 
 Outputs dynamic_quantize_matmul(Op& op) {
   const Quantized a = quantize_to_own_range(op[0]);
-  const Value levels = cast(a.levels, DType::F32) - cast(a.zero_point, DType::F32);
-  const Value sums = cast(exact_product(levels, centred(op, 1, 3, -1)), DType::F32);
+  const Levels levels{a.levels, broadcast(cast(a.zero_point, DType::I32), a.levels->shape)};
+  const Value sums = cast(exact_product(levels, levels_of(op, op[1], 3, -1)), DType::F32);
   return plus_optional(sums * (a.scale * parameter(op, 2, -1, sums->rank())), op.optional(4));
 }
 
 Outputs qgemm(Op& op) {
   const auto matrix = [&](size_t input, std::string_view flag) {
-    const Value x = cast(with_rank(op[input], 2), DType::F32);
-    return (op.flag(flag) ? swap_last_axes(x) : x) - parameter(op, input + 2, -1, 2);
+    const Value& x = with_rank(op[input], 2);
+    return levels_of(op, op.flag(flag) ? swap_last_axes(x) : x, input + 2, -1);
   };
   const Value sums =
       plus_optional(exact_product(matrix(0, "transA"), matrix(3, "transB")), op.optional(6));

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "passes/fuse/state.h"
+#include "passes/quantized.h"
 
 namespace ingot::passes::fusion {
 namespace {
@@ -110,6 +111,12 @@ void visit_map(State& state, Slot& slot) {
   if (member != nullptr) join(state, slot, cluster, member->index, member->once_a_row);
 }
 
+/// Whether a node passes on real values, as floats or on a grid, and not masks or positions.
+bool is_activation(const ir::Node& node) {
+  if (node.dtype != DType::I32) return node.dtype == DType::F32 || holds_levels(node.dtype);
+  return node.is_8_bit_anchor() || node.is(ir::ScalarOp::Add) || node.is_strided_view();
+}
+
 void estimate_cost(const State& state, Slot& slot) {
   constexpr int kCap = 1000;
   const ir::Node& node = *slot.value;
@@ -158,7 +165,7 @@ void form_clusters(State& state) {
       } else if (node.is_strided_view()) {
         visit_view(state, slot);
       }
-      slot.follows_anchor = (slot.follows_anchor || node.is_anchor()) && node.dtype == DType::F32;
+      slot.follows_anchor = (slot.follows_anchor || node.is_anchor()) && is_activation(node);
     }
     estimate_cost(state, slot);
     // A negative depth asks for the tensor to be stored, which cuts a long chain.

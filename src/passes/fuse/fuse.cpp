@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/levels.h"
 #include "ir/ops.h"
 #include "passes/fuse/state.h"
 #include "passes/weights.h"
@@ -15,7 +16,7 @@ bool is_leaf(const ir::Node& node, const plan::Target& target) {
   if (node.is<prim::Input, prim::Constant>()) return true;
   // These cost nothing in place, and a broadcast would be large in memory.
   return node.is_constant && !target.computes_constants &&
-         !node.is<prim::Broadcast, prim::Reshape, prim::Iota>();
+         !node.is<prim::Broadcast, prim::Reshape, prim::Iota>() && !is_table_lookup(node);
 }
 
 void add_slot(State& state, const ir::Value& value) {

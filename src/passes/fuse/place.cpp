@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include "ir/levels.h"
 #include "ir/ops.h"
 #include "passes/fuse/state.h"
+#include "passes/quantized.h"
 #include "support/hash.h"
 
 namespace ingot::passes::fusion {
@@ -69,8 +71,9 @@ class Placer {
     }
   }
 
-  DType operand_type(const ir::Node& anchor) const {
-    return anchor.dtype == DType::F32 ? state_.target.float_type(anchor) : anchor.dtype;
+  /// What a tensor of `dtype` is narrowed to, at the precision of a node.
+  DType type_at(const ir::Node& node, DType dtype) const {
+    return dtype == DType::F32 ? state_.target.float_type(node) : dtype;
   }
 
   /// Masks, coordinates and long sums stay wide: narrow types are for what layers pass on.
@@ -80,13 +83,16 @@ class Placer {
         slot.once_a_row &&
         (state_.kernels[slot.cluster].reduced_axes.empty() ||
          product(state_.kernels[slot.cluster].extents).hint() >= 32 * node.size().hint());
-    return slot.follows_anchor && !is_statistic ? state_.target.float_type(node) : node.dtype;
+    // Until they are scaled, the sums of 8-bit anchors are far beyond the range of a narrow type.
+    const bool is_unscaled = node.is_8_bit_anchor() ||
+                             (node.is(ir::ScalarOp::Cast) && node.inputs[0]->dtype == DType::I32);
+    return slot.follows_anchor && !is_statistic && !is_unscaled ? type_at(node, node.dtype)
+                                                                : node.dtype;
   }
 
   void ensure_home(Slot& slot) {
     const ir::Node& node = *slot.value;
-    const DType narrow = node.dtype == DType::F32 ? state_.target.float_type(node) : node.dtype;
-    for (const DType dtype : {narrow, node.dtype}) {
+    for (const DType dtype : {type_at(node, node.dtype), node.dtype}) {
       for (const Access& destination : slot.destinations) {
         if (type_of(destination) == dtype) {
           slot.home = destination;
@@ -121,12 +127,14 @@ class Placer {
         slot.inputs.size() <= kMostSelectedParts) {
       return;
     }
-    const DType dtype = anchor != nullptr ? operand_type(*anchor) : storage_type(slot);
+    const DType dtype =
+        anchor != nullptr ? type_at(*anchor, slot.value->dtype) : storage_type(slot);
     const bool is_operand =
         std::ranges::any_of(slot.users, [&](int user) { return slots_[user].value->is_anchor(); });
     const bool is_shared = slot.users.size() + slot.destinations.size() > 1;
     give_suitable(slot, is_shared && !slot.follows_anchor ? slot.value->dtype : dtype,
-                  is_operand ? state_.target.row_alignment : 1, [&](const Access& access) {
+                  is_operand ? state_.target.row_alignment_of(dtype) : 1,
+                  [&](const Access& access) {
                     return size_of(type_of(access)) >= size_of(slot.value->dtype) ||
                            type_of(access) == dtype || !is_shared;
                   });
@@ -165,6 +173,7 @@ class Placer {
       read.first_reader = std::min(read.first_reader, state_.kernels[anchor.cluster].turn);
     };
 
+    const int64_t row_alignment = state_.target.row_alignment_of(dtype);
     // Failing the base, the kernel that computes it can store it rearranged at no cost.
     int base = id;
     int rearranged = id;
@@ -185,7 +194,7 @@ class Placer {
           return *operand;
         }
       }
-      for (const int64_t alignment : {int64_t{1}, state_.target.row_alignment}) {
+      for (const int64_t alignment : {int64_t{1}, row_alignment}) {
         if (auto operand =
                 read_from(source, {kNone, 0, dense_strides(slot.value->shape, alignment)})) {
           slot.destinations.push_back(add_buffer(slot.value->shape, dtype, alignment));
@@ -196,7 +205,7 @@ class Placer {
       }
     }
     Slot& slot = slots_[id];
-    slot.destinations.push_back(add_buffer(slot.value->shape, dtype, state_.target.row_alignment));
+    slot.destinations.push_back(add_buffer(slot.value->shape, dtype, row_alignment));
     note_reader(slot);
     return view_of(id, id, shape, slot.destinations.back()).value();
   }
@@ -225,7 +234,7 @@ class Placer {
         shape = {ir::product({shape.begin(), rows}), ir::product({rows, shape.end() - 1}),
                  shape.back()};
       }
-      const DType dtype = position == 3 ? DType::F32 : operand_type(node);
+      const DType dtype = position == 3 ? DType::F32 : type_at(node, node.inputs[position]->dtype);
       plan::Operand operand = is_opaque(node) ? resolve_dense(slot, slots_[slot.inputs[position]])
                                               : resolve_operand(slot, position, shape, dtype);
       state_.kernels[slot.cluster].operands.push_back(std::move(operand));
@@ -301,6 +310,7 @@ class Placer {
 
   bool is_worth_storing(const Slot& slot) const {
     if (slot.depth < 0) return !slot.uses.empty();
+    if (is_dequantizing(*slot.value) || is_table_lookup(*slot.value)) return false;
     // Padding only adds a condition to its operand's loads.
     if (slot.value->is<prim::Pad>() && slot.uses.size() == 1) return false;
     const bool is_cheap =
@@ -344,16 +354,18 @@ class Placer {
 
   void visit_member(int id) {
     Slot& slot = slots_[id];
-    if (is_better_outside(slot)) {
+    const bool is_read_outside =
+        std::ranges::any_of(slot.uses, [&](const Use& use) { return use.kernel != slot.cluster; });
+    // The levels are what is stored, and each reader dequantises them.
+    const bool is_left_to_readers =
+        is_read_outside && slot.destinations.empty() && is_dequantizing(*slot.value);
+    if (is_left_to_readers || is_better_outside(slot)) {
       slot.cluster = kNone;
       slot.once_a_row = false;
-      use_operands(slot, slot.uses[0]);
+      for (const Use& use : slot.uses) use_operands(slot, use);
       return;
     }
-    if (std::ranges::any_of(slot.uses,
-                            [&](const Use& use) { return use.kernel != slot.cluster; })) {
-      ensure_home(slot);
-    }
+    if (is_read_outside) ensure_home(slot);
     assign(id, slot.cluster, slot.index);
   }
 
@@ -401,8 +413,9 @@ class Placer {
     const ir::Node& node = *slot.value;
     if (!slot.is_leaf && (node.is_anchor() || is_opaque(node))) resolve_operands(slot);
     if (!slot.is_leaf && node.is<prim::Attention>()) {
-      give_suitable(slot, operand_type(node), 1, [&](const Access& access) {
-        return (type_of(access) == node.dtype || type_of(access) == operand_type(node)) &&
+      const DType dtype = type_at(node, node.dtype);
+      give_suitable(slot, dtype, 1, [&](const Access& access) {
+        return (type_of(access) == node.dtype || type_of(access) == dtype) &&
                state_.target.accepts(node, -1, {node.shape, access, nullptr});
       });
     } else if (!slot.is_leaf && is_opaque(node)) {
