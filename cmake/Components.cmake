@@ -50,7 +50,7 @@ function(ingot_compile_protos target folder)
   endforeach()
 endfunction()
 
-# Defines ingot::cuda::kernel_source over the text of every .cuh file in the folder.
+# Defines ingot::cuda::kernel_sources over the text of every .cuh file in the folder.
 function(ingot_embed_kernels target folder)
   file(GLOB kernels CONFIGURE_DEPENDS ${folder}/*.cuh)
   set(script ${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake)

@@ -47,6 +47,8 @@ Dim describe(Source& source, int queries, int keys) {
   source.constant("kValueDepth", padded_depth(attention.v));
   source.constant("kScale", fmt::format("f32({:a})", attention.attributes.scale));
   source.constant("kScaleFirst", attention.bias || attention.attributes.scale <= 0);
+  source.constant("kResultScale", fmt::format("f32({:a})", attention.attributes.result_scale));
+  source.constant("kResultZero", fmt::format("f32({:a})", attention.attributes.result_zero));
   source.constant("kZeroIfMasked", attention.attributes.zero_if_masked);
   source.integer("queries", shape[1]);
   source.integer("keys", attention.k.shape[1]);
@@ -56,7 +58,12 @@ Dim describe(Source& source, int queries, int keys) {
   source.integer("query_tiles", query_tiles);
   describe_strides(source, "result", attention.result.access, {"batch", "query", "head"});
   if (attention.bias) {
+    const plan::Access& bias = attention.bias->access;
     source.declare("#define BIASED");
+    source.constant("kBiasInPairs",
+                    bias.strides[3].is(1) && is_multiple(bias.offset, 2) &&
+                        std::all_of(bias.strides.begin(), bias.strides.end() - 1,
+                                    [](const Dim& stride) { return is_multiple(stride, 2); }));
     describe_strides(source, "bias", attention.bias->access, {"batch", "head", "query", "key"});
   }
   return shape[0] * shape[2] * query_tiles;
@@ -99,7 +106,9 @@ int shared_bytes(const plan::Attention& attention, const Tiling& tiling) {
 }
 
 int registers_of(const plan::Attention& attention, const Tiling& tiling) {
-  return tiling.keys * (attention.bias ? 5 : 3) / 4 + padded_depth(attention.v) / 2 + 28;
+  // A thread's two rows share a bias that is the same for all queries.
+  const int quarters = !attention.bias ? 3 : attention.bias->access.strides[2].is(0) ? 4 : 5;
+  return tiling.keys * quarters / 4 + padded_depth(attention.v) / 2 + 28;
 }
 
 /// Blocks of one warpgroup share an SM, so that one's start and end overlap the others' loops.
@@ -122,8 +131,9 @@ Kernel generate_hopper(const Problem& problem, const Tiling& tiling) {
   source.constant("kStages", stages_of(tiling));
   source.constant("kTakeTurns", tiling.take_turns);
   source.constant("kConsumerRegisters", consumers == 1 ? 0 : tiling.register_limit());
-  source.declare(wgmma_function("multiply_scores", dtype, tiling.keys, false));
-  source.declare(wgmma_function("multiply_values", dtype, padded_depth(attention.v), true));
+  source.declare(wgmma_function("multiply_scores", {dtype, dtype, tiling.keys}));
+  source.declare(wgmma_function("multiply_values",
+                                {dtype, dtype, padded_depth(attention.v), Wgmma::Left::Registers}));
   source.map("q", map_of(problem, attention.q, 64));
   source.map("k", map_of(problem, attention.k, tiling.keys));
   source.map("v", map_of(problem, attention.v, tiling.keys));

@@ -13,6 +13,7 @@ namespace ingot::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 80;
+constexpr int kOldestWithFp8 = 89;
 
 Gpu describe(int index) {
   std::array<char, 256> name{};
@@ -30,7 +31,7 @@ Gpu describe(int index) {
 /// Kernels read anchors' operands in aligned runs of 16 bytes along the last axis.
 bool accepts(const ir::Node& anchor, int position, const plan::Operand& operand) {
   if (position == 3) return true;
-  const int multiple = position < 0 ? 2 : 8;
+  const int multiple = position < 0 ? 2 : anchor.is_8_bit_anchor() ? 16 : 8;
   const std::vector<Dim>& strides = operand.access.strides;
   for (size_t axis = 0; axis + 1 < strides.size(); ++axis) {
     if (operand.shape[axis].is(1)) continue;
@@ -64,6 +65,7 @@ class Backend final : public plan::Backend {
                   : architecture == 80      ? 1024
                   : architecture / 10 == 10 ? 4096
                                             : 256;
+    if (size_of(operand_type) == 1) rate *= architecture / 10 == 8 && architecture != 80 ? 4 : 2;
     if (size_of(operand_type) > 2) rate = hardware_.tf32 ? rate / 2 : architecture == 80 ? 64 : 128;
     return {2e3 * rate * hardware_.multiprocessors * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
             2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
@@ -81,6 +83,10 @@ class Backend final : public plan::Backend {
       return size_of(float_type(node)) == 2 && fits(node.inputs[0]->shape[3]) &&
              fits(node.shape[3]);
     };
+    target.multiplies_8_bits = [architecture = hardware_.architecture](const ir::Node& anchor) {
+      return anchor.inputs[0]->dtype != DType::F8 || architecture >= kOldestWithFp8;
+    };
+    target.attention_stores_8_bits = true;
     target.row_alignment = 8;
     target.byte_row_alignment = 16;
     target.matmul_row_moments = true;

@@ -28,8 +28,8 @@ void describe_operands(Source& source, const Geometry& g, int lanes, int vector)
   Dim b_rows = g.columns;
   source.pointer("a", dtype, address_of(problem, g.a->access));
   if (g.b->constant) {
-    const ir::Value weights = pack_weights(g.weights(), dtype, lanes, vector);
-    source.pointer("b", dtype, {-1, weights});
+    const ir::Value weights = pack_weights(g.weights(), weight_type(problem.group), lanes, vector);
+    source.pointer("b", weights->dtype, {-1, weights});
     source.kernel().weights = weights;
     b_rows = weights->shape[1];
     packed.b_row_stride = weights->shape[3];
@@ -39,7 +39,7 @@ void describe_operands(Source& source, const Geometry& g, int lanes, int vector)
     }
     packed.b_slice_stride = packed.b_row_stride * b_rows;
   } else {
-    source.pointer("b", dtype, address_of(problem, g.b->access));
+    source.pointer("b", weight_type(problem.group), address_of(problem, g.b->access));
   }
   source.integer("b_rows", b_rows);
   source.integer("a_slice", g.a_slice_stride);
@@ -80,7 +80,7 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
 
   Source source(problem);
   source.type("Operand", group.operand_type);
-  source.type("Sum", size == 2 && is_float(group.operand_type) ? DType::F32 : group.operand_type);
+  source.type("Sum", problem.sum_type());
   source.constant("kTensorCores", problem.uses_tensor_cores());
   source.constant("kTransposed", g.is_transposed);
   source.constant("kRereadsA", g.axes[2].a_stride.is(0) || !g.taps().is(1));
@@ -102,7 +102,7 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
   source.integer("tiles_n", tiles_n);
   source.integer("steps",
                  ceil_div(g.taps() * ceil_div(g.channels, vector) * vector, kDepthBytes / size));
-  return source.finish(write_epilogue(source, lanes).code + "#include \"contraction.cuh\"",
+  return source.finish(write_epilogue(source, lanes) + "#include \"contraction.cuh\"",
                        {g.slices * tiles_m * tiles_n, 32 * tiling.warps_m * tiling.warps_n,
                         kStages * (tiling.rows() + tiling.columns()) * (kDepthBytes + 16)});
 }

@@ -3,6 +3,8 @@
 
 #include "cuda/epilogue.h"
 #include "cuda/geometry.h"
+#include "cuda/site.h"
+#include "cuda/sparse.h"
 #include "cuda/wgmma.h"
 
 namespace ingot::cuda {
@@ -10,6 +12,7 @@ namespace {
 
 constexpr int kBarrierBytes = 1024;
 constexpr int kMostStages = 24;
+constexpr int64_t kMostFp8Terms = 1152;  // That tensor cores may add up by themselves.
 
 /// How A reaches shared memory.
 enum class Feed : uint8_t { Rows, Pixels, Patches };
@@ -21,6 +24,8 @@ struct Tiling {
   int blocks = 1;
   int columns = 64;
   int row_bytes = 128;
+  bool sums_in_pieces = false;
+  bool sparse = false;
   bool take_turns = false;
   int splits = 1;
   bool paired = false;
@@ -28,16 +33,24 @@ struct Tiling {
   bool persistent = false;
   int blocks_per_sm = 1;  // That shared memory leaves room for.
 
-  int rows() const { return 64 * blocks * (take_turns ? 1 : consumers); }
-  int sums() const { return blocks * columns / 2; }
+  int rows() const { return 64 * blocks * (take_turns || sparse ? 1 : consumers); }
+  int sums() const { return blocks * (sparse ? kSparseColumns : columns) / 2; }
+  int sum_registers() const { return sums() * (sums_in_pieces ? 2 : 1); }
   int cluster() const { return paired ? 2 : splits; }
   /// Two warpgroups with many sums need the registers that a third one gives up.
-  bool trades_registers() const { return consumers == 2 && sums() > 96; }
+  bool trades_registers() const { return consumers == 2 && (sum_registers() > 96 || sparse); }
   int threads() const { return 128 * consumers + (trades_registers() ? 128 : 64); }
 
+  /// For each consumer thread. Each quarter of an SM has 512 a lane, for its share of the warps.
+  int registers() const {
+    const int warps = (threads() / 32 * blocks_per_sm + 3) / 4;
+    return trades_registers() ? 232 : std::min(512 / warps / 8 * 8, 232);
+  }
+
   std::string label() const {
-    return fmt::format("wgmma {}x{}x{}B {}w{}{}{}{}{}{} /{}", rows(), columns, row_bytes, consumers,
-                       feed == Feed::Patches ? " patch" : "", take_turns ? " turns" : "",
+    return fmt::format("{} {}x{}x{}B {}w{}{}{}{}{}{} /{}", sparse ? "sparse" : "wgmma", rows(),
+                       columns, row_bytes, consumers, feed == Feed::Patches ? " patch" : "",
+                       take_turns ? " turns" : "",
                        splits > 1 ? fmt::format(" split{}", splits) : "", paired ? " pair" : "",
                        resident ? " resident" : "", persistent ? " loop" : "", blocks_per_sm);
   }
@@ -60,12 +73,14 @@ struct Layout {
   int64_t stage_a = 0;
   int64_t stage_b = 0;
   int64_t inbox = 0;
+  int64_t staged = 0;  // Bytes of the epilogue's constants.
+  int ahead = 1;
   int64_t stages_a = 0;
   int64_t stages_b = 0;
   int64_t most_blocks = 0;
 
   int64_t shared_bytes() const {
-    return stages_a * stage_a + stages_b * stage_b + inbox + kBarrierBytes;
+    return stages_a * stage_a + stages_b * stage_b + inbox + staged + kBarrierBytes;
   }
 };
 
@@ -73,10 +88,24 @@ int lanes_of(const Problem& problem, const Geometry& g) {
   return epilogue_lanes(problem.group, g.b->constant ? 8 : 2);
 }
 
+/// Loads that do not all fit in registers before the main loop would stall the epilogue.
+void plan_epilogue(const Problem& problem, const Tiling& tiling, Layout& layout) {
+  const auto [constants, others] = epilogue_loads(problem, layout.lanes);
+  int spare = tiling.registers() - tiling.sum_registers() - (tiling.sparse ? 88 : 48);
+  int fetched = others + (tiling.sparse ? 0 : constants * layout.lanes / 2);
+  if (constants > 0 && layout.lanes >= 4 && !tiling.sparse &&
+      spare < fetched * tiling.sums() / layout.lanes) {
+    layout.staged = int64_t{4} * constants * tiling.columns * tiling.consumers;
+    spare -= constants * layout.lanes / 2;
+    fetched = others;
+  }
+  layout.ahead = std::clamp(spare / std::max(fetched, 1) / 2 * 2, 1, 16);
+}
+
 /// Shares out shared memory. Weights get the larger part, since they load ahead of time.
 bool choose_stages(const Problem& problem, const Tiling& tiling, Layout& layout) {
   const int64_t room = (problem.hardware.shared_bytes + 1024) / tiling.blocks_per_sm - 1024 -
-                       kBarrierBytes - layout.inbox;
+                       kBarrierBytes - layout.inbox - layout.staged;
   const int64_t steps = ceil_div(layout.steps, tiling.splits).hint();
   const bool is_bounded = !tiling.persistent && layout.steps.is_static();
   const int64_t most_a = is_bounded ? std::min<int64_t>(steps, kMostStages) : kMostStages;
@@ -101,6 +130,9 @@ std::optional<Layout> lay_out(const Problem& problem, const Geometry& g, const T
   const Geometry::Axis& x = g.axes[2];
   Layout layout;
   layout.lanes = lanes_of(problem, g);
+  if (layout.lanes == 8 && tiling.columns % 64 == 0 && tiling.splits == 1 && !tiling.sparse)
+    layout.lanes = epilogue_lanes(problem.group, widest_vector(problem));
+  plan_epilogue(problem, tiling, layout);
   layout.chunks = ceil_div(g.channels, tiling.row_bytes / size_of(problem.group.operand_type));
   layout.tiles_n = ceil_div(g.columns, tiling.columns);
   if (tiling.feed == Feed::Patches) {
@@ -121,6 +153,11 @@ std::optional<Layout> lay_out(const Problem& problem, const Geometry& g, const T
   layout.tiles = ceil_div(layout.row_tiles, tiling.paired ? 2 : 1) * layout.tiles_n;
   layout.stage_a = (layout.copy_a + 1023) / 1024 * 1024;
   layout.stage_b = int64_t{tiling.columns} * tiling.row_bytes;
+  if (tiling.sparse) {
+    layout.stage_b =
+        layout.stage_b / 2 +
+        tiling.columns * static_cast<int64_t>(16 / size_of(problem.group.operand_type));
+  }
   const int64_t vectors = tiling.sums() / 8;
   layout.inbox = (vectors + tiling.splits - 1) / tiling.splits * 4 * tiling.consumers *
                  (tiling.splits - 1) * 1024;
@@ -150,7 +187,8 @@ double estimate_us(const Problem& problem, const Tiling& tiling, const Layout& l
   const double steps = real(ceil_div(layout.steps, tiling.splits).hint());
   const double parts = steps * real(layout.taps);
   const double multiply = parts * tiling.rows() / 64 * tiling.row_bytes / 32 *
-                          std::max(tiling.columns / 2.0, 20 + tiling.columns / 4.0);
+                          std::max(tiling.columns / 2.0, 20 + tiling.columns / 4.0) *
+                          (tiling.sparse ? 0.6 + 0.2 / tiling.blocks : 1);
   const double early_parts = tiling.resident     ? parts
                              : tiling.persistent ? 0
                                                  : real(layout.stages_b) / 2;
@@ -166,8 +204,10 @@ double estimate_us(const Problem& problem, const Tiling& tiling, const Layout& l
   const bool overlaps = tiling.take_turns || (tiling.blocks_per_sm > 1 && tiling.persistent);
   const double tile = overlaps ? std::max(loop, (loop + finish) / 1.8)
                                : loop + finish + (tiling.persistent ? 0 : 500);
-  const double exchange =
-      tiling.splits > 1 ? 650 + 140 * tiling.splits + 10.0 * tiling.sums() * tiling.consumers : 0;
+  const double exchange = tiling.splits > 1
+                              ? 650 + 140 * tiling.splits + 10.0 * tiling.sums() * tiling.consumers
+                          : tiling.paired && !tiling.persistent ? 500
+                                                                : 0;
   const double usable = tiling.splits > 2 ? sms * 0.9 : sms;
   return (std::ceil(blocks / usable) * (tile + exchange) + (overlaps ? finish : 0)) / 1700 + 1.5;
 }
@@ -214,36 +254,63 @@ TensorMap map_of_a(const Problem& problem, const Geometry& g, const Tiling& tili
 }
 
 TensorMap map_of_b(Source& source, const Geometry& g, const Tiling& tiling, const Layout& layout) {
-  const DType dtype = source.problem().group.operand_type;
-  const auto depth = static_cast<uint32_t>(tiling.row_bytes / size_of(dtype));
+  const DType dtype = weight_type(source.problem().group);
+  auto depth = static_cast<uint32_t>(tiling.row_bytes / size_of(dtype));
   const auto rows = static_cast<uint32_t>(tiling.columns / (tiling.paired ? 2 : 1));
   if (!g.b->constant) {
     return matrix_map(address_of(source.problem(), g.b->access), dtype, g.b->shape, g.b_row_stride,
                       g.b_slice_stride, depth, rows);
   }
-  const ir::Value weights = pack_weights(g.weights(), dtype, layout.lanes, depth);
+  ir::Value weights = pack_weights(g.weights(), dtype, layout.lanes, depth);
+  if (tiling.sparse) {
+    const SparseWeights sparse = compress_weights(weights, tiling.columns);
+    source.pointer("positions", DType::U8, {-1, sparse.positions});
+    weights = sparse.kept;
+    depth /= 2;
+  }
   source.kernel().weights = weights;
   const Dim length = weights->shape[2] * weights->shape[3];
   return matrix_map({-1, weights}, dtype, {g.slices, weights->shape[1], length}, length,
                     length * weights->shape[1], depth, rows);
 }
 
+Wgmma instruction_of(const plan::Group& group, const Tiling& tiling) {
+  if (tiling.sparse)
+    return {weight_type(group), group.operand_type, tiling.rows(), Wgmma::Left::Sparse};
+  return {group.operand_type, weight_type(group), tiling.columns};
+}
+
+/// Rows shorter than a product's 32 bytes would be padded, so neighbouring taps become one row.
+Geometry geometry_of(const plan::Group& group) {
+  Geometry g(group);
+  Geometry::Axis& x = g.axes[2];
+  const auto bytes = static_cast<int64_t>(size_of(group.operand_type));
+  if (g.is_conv && !g.is_transposed && g.slices.is(1) && g.channels.is(16 / bytes) && x.pad == 0 &&
+      x.pad_after == 0 && x.dilation == 1 && same(x.a_stride, g.channels)) {
+    g.channels = g.channels * x.taps;
+    x.in = x.in - x.taps + 1;
+    x.taps = 1;
+  }
+  return g;
+}
+
 Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
-  const Geometry g(problem.group);
+  const Geometry g = geometry_of(problem.group);
   const Layout layout =
       lay_out(problem, g, tiling).value();  // NOLINT(bugprone-unchecked-optional-access)
   const Geometry::Axis& y = g.axes[1];
   const Geometry::Axis& x = g.axes[2];
   const bool patches = tiling.feed == Feed::Patches;
   Source source(problem, is_probe);
-  const Epilogue epilogue =
-      (is_probe ? write_probe_epilogue : write_epilogue)(source, layout.lanes);
-
-  // Each quarter of an SM has 512 registers a lane, for its share of the warps.
-  const int warps = (tiling.threads() / 32 * tiling.blocks_per_sm + 3) / 4;
-  const int registers = tiling.trades_registers() ? 232 : std::min(512 / warps / 8 * 8, 232);
-  const int spare = registers - tiling.sums() - 48;
+  const std::string epilogue = is_probe ? write_probe_epilogue(source, layout.lanes)
+                                        : write_epilogue(source, layout.lanes, layout.staged > 0);
+  const int64_t steps_per_piece =
+      std::max<int64_t>(kMostFp8Terms / (layout.taps * tiling.row_bytes), 1);
+  if (tiling.sparse) source.declare("#define SPARSE");
   source.type("Operand", problem.group.operand_type);
+  source.type("Sum", problem.sum_type());
+  source.constant("kSparse", tiling.sparse);
+  source.constant("kStepsPerPiece", tiling.sums_in_pieces ? steps_per_piece : 0);
   source.constant("kConsumers", tiling.consumers);
   source.constant("kBlocks", tiling.blocks);
   source.constant("kTileN", tiling.columns);
@@ -264,12 +331,10 @@ Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
   source.constant("kCopyBytesA", layout.copy_a);
   source.constant("kStageBytesA", static_cast<int>(layout.stage_a));
   source.constant("kInboxBytes", static_cast<int>(layout.inbox));
-  source.constant("kConsumerRegisters", tiling.trades_registers() ? registers : 0);
+  source.constant("kConsumerRegisters", tiling.trades_registers() ? tiling.registers() : 0);
   source.constant("kLanes", layout.lanes);
-  source.constant("kAhead",
-                  std::clamp(spare / std::max(epilogue.fetched_registers, 1) / 2 * 2, 1, 16));
-  source.declare(
-      wgmma_function("multiply_tiles", problem.group.operand_type, tiling.columns, false));
+  source.constant("kAhead", is_probe ? 1 : layout.ahead);
+  source.declare(wgmma_function("multiply_tiles", instruction_of(problem.group, tiling)));
 
   source.map("a", map_of_a(problem, g, tiling, layout));
   source.map("b", map_of_b(source, g, tiling, layout));
@@ -299,7 +364,7 @@ Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
   for (const auto& [name, value] : integers) source.integer(name, value);
   source.kernel().most_blocks = layout.most_blocks;
   return source.finish(
-      epilogue.code + "#include \"contraction_hopper.cuh\"",
+      epilogue + "#include \"contraction_hopper.cuh\"",
       {layout.tiles * tiling.cluster(), tiling.threads(), static_cast<int>(layout.shared_bytes()),
        tiling.cluster(), tiling.blocks_per_sm});
 }
@@ -329,8 +394,15 @@ std::vector<Tiling> tile_shapes(const Problem& problem, const Geometry& g) {
   if (depth > 128 && depth < 512 && (depth - 1) % 128 < 64) row_bytes.push_back(64);
   const int narrowest = std::max(4 * lanes_of(problem, g), 16);
 
+  const bool in_pieces =
+      problem.group.operand_type == DType::F8 && (g.channels * g.taps()).hint() > kMostFp8Terms;
+
   std::vector<Tiling> shapes;
   for (const Feed feed : feeds_for(g)) {
+    if (problem.is_sparse && !in_pieces && depth > 64 && lanes_of(problem, g) == 8) {
+      for (const int blocks : {1, 2})
+        shapes.push_back({feed, 2, blocks, 2 * kSparseColumns, 128, false, true});
+    }
     for (const int columns : {16, 32, 64, 96, 128, 160, 192, 256}) {
       const int64_t tiles = ceil_div(g.columns, columns).hint();
       // A narrower tile must not do with as many.
@@ -339,9 +411,9 @@ std::vector<Tiling> tile_shapes(const Problem& problem, const Geometry& g) {
         continue;
       }
       for (const auto& [consumers, blocks] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}}) {
-        if (blocks * columns > 256) continue;
+        if (blocks * columns > (in_pieces ? 160 : 256)) continue;
         for (const int bytes : row_bytes)
-          shapes.push_back({feed, consumers, blocks, columns, bytes});
+          shapes.push_back({feed, consumers, blocks, columns, bytes, in_pieces});
       }
     }
   }
@@ -350,28 +422,31 @@ std::vector<Tiling> tile_shapes(const Problem& problem, const Geometry& g) {
 
 std::vector<Tiling> schedules_of(const Tiling& shape, const Geometry& g) {
   const bool has_fixed_weights = g.b->constant && g.slices.is(1);
-  const bool fits_twice = shape.sums() <= (shape.consumers == 1 ? 96 : 32);
+  const bool fits_twice = shape.sum_registers() <= (shape.consumers == 1 ? 96 : 32);
   std::vector<Tiling> tilings;
+  const auto add = [&](Tiling tiling) {
+    tilings.push_back(tiling);
+    tiling.paired = true;
+    const bool is_large = tiling.persistent ? shape.trades_registers() : shape.sums() >= 48;
+    if (has_fixed_weights && is_large && !tiling.resident && tiling.blocks_per_sm == 1)
+      tilings.push_back(tiling);
+  };
   for (const int blocks_per_sm : {1, 2}) {
     if (blocks_per_sm == 2 && !fits_twice) continue;
     for (const bool resident : {false, true}) {
-      if (resident && !has_fixed_weights) continue;
+      if (resident && (!has_fixed_weights || shape.sparse)) continue;
       Tiling tiling = shape;
       tiling.blocks_per_sm = blocks_per_sm;
       tiling.resident = resident;
-      for (tiling.splits = 1; tiling.splits <= 8; tiling.splits *= 2) {
-        if (tiling.splits == 1 || shape.blocks == 1) tilings.push_back(tiling);
+      add(tiling);
+      for (tiling.splits = 2; tiling.splits <= 8; tiling.splits *= 2) {
+        if (shape.blocks == 1 && !shape.sparse) tilings.push_back(tiling);
       }
       tiling.splits = 1;
       tiling.persistent = true;
-      for (const bool take_turns : {false, true}) {
-        if (take_turns && shape.consumers == 1) continue;
-        tiling.take_turns = take_turns;
-        tiling.paired = false;
-        tilings.push_back(tiling);
-        tiling.paired = true;
-        if (has_fixed_weights && !resident && shape.trades_registers()) tilings.push_back(tiling);
-      }
+      add(tiling);
+      tiling.take_turns = true;
+      if (shape.consumers == 2 && !shape.sparse) add(tiling);
     }
   }
   return tilings;
@@ -383,7 +458,7 @@ std::vector<Candidate> hopper_contraction_candidates(const Problem& problem) {
   if (!problem.hardware.hopper_kernels || problem.is_huge || !problem.uses_tensor_cores()) {
     return {};
   }
-  const Geometry g(problem.group);
+  const Geometry g = geometry_of(problem.group);
   std::vector<Candidate> candidates;
   for (const Tiling& shape : tile_shapes(problem, g)) {
     for (const Tiling& tiling : schedules_of(shape, g)) {

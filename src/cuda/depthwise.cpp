@@ -19,10 +19,13 @@ Kernel generate(const Problem& problem, int lanes, int run) {
   const Geometry::Axis& y = g.axes[1];
   const Geometry::Axis& x = g.axes[2];
   const DType dtype = problem.group.operand_type;
-  const ir::Value weights = ir::cast(ir::transpose(g.weights(), {1, 2, 3, 0}), dtype);
+  const ir::Value weights =
+      ir::cast(ir::transpose(g.weights(), {1, 2, 3, 0}), weight_type(problem.group));
 
   Source source(problem);
   source.type("Operand", dtype);
+  source.type("Weight", weights->dtype);
+  source.type("Sum", problem.sum_type());
   source.constant("kLanes", lanes);
   source.constant("kRun", run);
   source.constant("kTapsY", y.taps.hint());
@@ -31,7 +34,7 @@ Kernel generate(const Problem& problem, int lanes, int run) {
   source.constant("kDilationX", x.dilation);
   source.constant("kHoldWeights", g.taps().hint() * lanes * size_of(dtype) <= 256);
   source.pointer("x", dtype, address_of(problem, g.a->access));
-  source.pointer("w", dtype, {-1, weights});
+  source.pointer("w", weights->dtype, {-1, weights});
   source.integer("items", items_of(g, lanes, run));
   source.integer("runs", ceil_div(x.out, run));
   source.integer("channels", g.slices);
@@ -46,7 +49,7 @@ Kernel generate(const Problem& problem, int lanes, int run) {
   source.integer("x_image", g.a_image_stride);
   source.integer("x_row", y.a_stride);
   source.integer("x_pixel", x.a_stride);
-  return source.finish(write_epilogue(source, lanes).code + "#include \"depthwise.cuh\"",
+  return source.finish(write_epilogue(source, lanes) + "#include \"depthwise.cuh\"",
                        {ceil_div(items_of(g, lanes, run), kThreads), kThreads});
 }
 
@@ -57,7 +60,7 @@ std::vector<Candidate> depthwise_candidates(const Problem& problem) {
   const Geometry::Axis& x = g.axes[2];
   if (!g.is_conv || g.is_transposed || !g.b->constant || !g.channels.is(1) || !g.columns.is(1) ||
       g.a->shape.size() > 4 || g.taps().hint() > 128 || x.taps.hint() * x.dilation > 64 ||
-      x.stride > 8 || !is_float(problem.group.operand_type)) {
+      x.stride > 8 || (problem.sum_type() != DType::F32 && !problem.uses_tensor_cores())) {
     return {};
   }
   std::vector<Candidate> candidates;

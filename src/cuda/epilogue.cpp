@@ -15,24 +15,67 @@ int column_axes_of(const plan::Group& group) {
   return matmul != nullptr ? matmul->column_axes : group.as<plan::Conv>()->column_axes;
 }
 
-std::string assemble(std::string_view members, std::string_view fetch, std::string_view finish) {
+struct Parts {
+  std::string members;
+  std::string fetch = "return {};\n";
+  std::string finish;
+  size_t staged = 0;
+  std::string fetch_constants;
+};
+
+std::string assemble(const Parts& parts) {
   return fmt::format(
-      "#include \"scalar.cuh\"\nstruct Epilogue {{\nstruct Loaded {{\n{}}};\n"
+      "#include \"scalar.cuh\"\nstruct Epilogue {{\nstatic constexpr int kStaged = {};\n"
+      "struct Loaded {{\n{}}};\n"
+      "DEVICE static void fetch_constants(const Params& p, Index column, f32* constants) {{\n{}}}\n"
       "DEVICE static Loaded fetch(const Params& p, Index row, Index column) {{\n{}}}\n"
       "template <class Sums>\n"
       "DEVICE static Moments finish(const Params& p, Index row, Index column, bool is_inside,\n"
-      "const Sums& sums,\n"
-      "                          Moments moments, const Loaded& loaded, Writer& writer) "
+      "const Sums& sums, Moments moments, const Loaded& loaded,\n"
+      "const Lanes<f32, kLanes>* constants, Writer& writer) "
       "{{\nMoments made = {{}};\n{}return made;\n}}\n}};\n",
-      members, fetch, finish);
+      parts.staged, parts.members, parts.fetch_constants, parts.fetch, parts.finish);
+}
+
+int row_axes_of(const plan::Group& group) {
+  return static_cast<int>(group.extents.size()) - column_axes_of(group);
+}
+
+bool is_column_constant(const Problem& problem, const Expr& expr) {
+  const plan::Group& group = problem.group;
+  if (expr.kind != Expr::Kind::Load) return false;
+  const plan::Buffer& buffer = problem.buffer(expr.access.buffer);
+  return buffer.kind == plan::Buffer::Kind::Constant && buffer.dtype == DType::F32 &&
+         expr.shift() == plan::kNoExpr && expr.condition() == plan::kNoExpr &&
+         (expr.varies & ~(~0U << row_axes_of(group))) == 0 &&
+         expr.varies >> (group.extents.size() - 1) != 0;
 }
 
 }  // namespace
 
-Epilogue write_epilogue(Source& source, int lanes) {
+EpilogueLoads epilogue_loads(const Problem& problem, int lanes) {
+  const plan::Group& group = problem.group;
+  EpilogueLoads loads;
+  for (const Expr& expr : group.exprs) {
+    if (expr.kind != Expr::Kind::Load) continue;
+    const bool is_vector = expr.varies >> (group.extents.size() - 1) != 0;
+    const size_t bytes =
+        (is_vector ? lanes : 1) * size_of(problem.buffer(expr.access.buffer).dtype);
+    const int registers = static_cast<int>(bytes + 3) / 4;
+    // A thread's rows share what they load for the same columns, and the other way round.
+    if (is_column_constant(problem, expr)) {
+      ++loads.column_constants;
+    } else {
+      loads.other_registers += is_vector ? registers : (registers + 1) / 2;
+    }
+  }
+  return loads;
+}
+
+std::string write_epilogue(Source& source, int lanes, bool stages_constants) {
   const plan::Group& group = source.problem().group;
   const int rank = static_cast<int>(group.extents.size());
-  const int row_axes = rank - column_axes_of(group);
+  const int row_axes = row_axes_of(group);
   Site fetch(source, {rank - 1, lanes});
   Site finish(source, {rank - 1, lanes});
   for (Site* site : {&fetch, &finish}) {
@@ -40,19 +83,23 @@ Epilogue write_epilogue(Source& source, int lanes) {
     site->locate("column", row_axes, rank, false);
   }
 
-  Epilogue epilogue;
-  std::string members;
+  Parts parts;
+  const auto is_staged = [&](const Expr& expr) {
+    return stages_constants && is_column_constant(source.problem(), expr);
+  };
+  Site stage(source, {rank - 1, 1});
+  stage.locate("column", row_axes, rank, false);
+  for (const plan::ExprId id : stage.evaluate_loads(is_staged)) {
+    append(stage.code(), "constants[{}] = {};", parts.staged, stage.name_of(id));
+    finish.provide(id, fmt::format("constants[{}]", parts.staged++));
+  }
+  parts.fetch_constants = stage.take();
+
   std::string names;
-  for (const plan::ExprId id : fetch.evaluate_loads([](const Expr&) { return true; })) {
-    append(members, "{} e{};", fetch.type_of(id), id);
+  for (const plan::ExprId id : fetch.evaluate_loads(std::not_fn(is_staged))) {
+    append(parts.members, "{} e{};", fetch.type_of(id), id);
     names += fetch.name_of(id) + ", ";
     finish.provide(id, fmt::format("loaded.e{}", id));
-    const size_t bytes = size_of(source.problem().buffer(group.exprs[id].access.buffer).dtype);
-    const int registers = static_cast<int>((fetch.is_vector(id) ? lanes : 1) * bytes + 3) / 4;
-    // A thread's rows share what they load for the same columns, and the other way round.
-    const uint32_t varies = group.exprs[id].varies;
-    const bool is_shared = varies >> row_axes == 0 || (varies & ~(~0U << row_axes)) == 0;
-    epilogue.fetched_registers += is_shared ? (registers + 1) / 2 : registers;
   }
   append(fetch.code(), "return {{{}}};", names);
 
@@ -83,21 +130,27 @@ Epilogue write_epilogue(Source& source, int lanes) {
     append(finish.code(), "FOR(l, {0}) made = {{made.sum + {1}, made.squares + {1} * {1}}};", lanes,
            finish.lane_of(written.of));
   }
-  epilogue.code = assemble(members, fetch.take(), finish.take());
-  return epilogue;
+  parts.fetch = fetch.take();
+  parts.finish = finish.take();
+  return assemble(parts);
 }
 
-Epilogue write_probe_epilogue(Source& source, int lanes) {
+std::string write_probe_epilogue(Source& source, int lanes) {
   const plan::Group& group = source.problem().group;
   const auto split = group.extents.end() - column_axes_of(group);
   const Dim pitch = ceil_div(ir::product({split, group.extents.end()}), lanes) * lanes;
-  source.pointer("scratch", DType::F16, {Address::kScratch});
+  const bool stores_bytes = widest_vector(source.problem()) == 16 && lanes > 1;
+  source.pointer("scratch", stores_bytes ? DType::U8 : DType::F16, {Address::kScratch});
   source.integer("pitch", pitch);
   source.kernel().scratch_bytes = ir::product({group.extents.begin(), split}) * pitch * 2;
-  const std::string finish =
-      lanes > 1 ? "writer.store_pack(p.scratch + row * p.pitch + column, sums, is_inside);\n"
-                : "if (is_inside) writer.store(p.scratch + row * p.pitch + column, sums.v[0]);\n";
-  return {assemble("", "return {};\n", finish)};
+  Parts parts;
+  append(parts.finish,
+         "auto* to = p.scratch + row * p.pitch + column;\nLanes<f32, kLanes> values;\n"
+         "FOR(l, kLanes) values.v[l] = sums.v[l];\n{}",
+         stores_bytes ? "writer.store_packed(to, pack_levels<u8, true>(values), is_inside);"
+         : lanes > 1  ? "writer.store_pack(to, values, is_inside);"
+                      : "if (is_inside) writer.store(to, values.v[0]);");
+  return assemble(parts);
 }
 
 int epilogue_lanes(const plan::Group& group, int most) {

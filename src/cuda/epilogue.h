@@ -5,15 +5,19 @@
 namespace ingot::cuda {
 
 /// The expressions of a contraction, as the struct `Epilogue` that its kernels call with a row and
-/// the first of `lanes` columns: `fetch` issues the loads, and `finish` computes and stores.
-struct Epilogue {
-  std::string code;
-  int fetched_registers = 0;
+/// the first of `lanes` columns: `fetch` issues the loads, and `finish` computes and stores. With
+/// `stages_constants`, the kernel gets those of single columns from `fetch_constants` instead.
+std::string write_epilogue(Source& source, int lanes, bool stages_constants = false);
+/// Stores the sums to scratch memory, as halves or bytes.
+std::string write_probe_epilogue(Source& source, int lanes);
+
+/// What an epilogue loads for each vector.
+struct EpilogueLoads {
+  int column_constants = 0;  // Such as a scale and a bias.
+  int other_registers = 0;
 };
 
-Epilogue write_epilogue(Source& source, int lanes);
-/// Stores the sums to scratch memory, as halves.
-Epilogue write_probe_epilogue(Source& source, int lanes);
+EpilogueLoads epilogue_loads(const Problem& problem, int lanes);
 
 /// The widest vector of columns, up to `most`, that never straddles two rows of an access.
 int epilogue_lanes(const plan::Group& group, int most);

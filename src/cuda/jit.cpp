@@ -15,12 +15,6 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr std::array kHeaders = {"ampere.cuh",      "attention.cuh",     "attention_hopper.cuh",
-                                 "contraction.cuh", "depthwise.cuh",     "contraction_hopper.cuh",
-                                 "fragment.cuh",    "hopper.cuh",        "launch.cuh",
-                                 "ordered.cuh",     "reduce.cuh",        "scalar.cuh",
-                                 "softmax.cuh",     "shared_memory.cuh", "types.cuh"};
-
 struct Nvrtc {
   Nvrtc() {
     const Library library("libnvrtc.so.13",
@@ -46,23 +40,10 @@ struct Nvrtc {
   decltype(&nvrtcGetCUBIN) cubin = nullptr;
 };
 
-struct Headers {
-  Headers() {
-    for (size_t i = 0; i < kHeaders.size(); ++i) {
-      texts[i] = kernel_source(kHeaders[i]);
-      pointers[i] = texts[i].c_str();
-      hash = hash_text(texts[i], hash);
-    }
-  }
-
-  std::array<std::string, kHeaders.size()> texts;
-  std::array<const char*, kHeaders.size()> pointers{};
+uint64_t hash_of_headers() {
   uint64_t hash = 0;
-};
-
-const Headers& headers() {
-  static const Headers all;
-  return all;
+  for (const char* text : kernel_sources().texts) hash = hash_text(text, hash);
+  return hash;
 }
 
 }  // namespace
@@ -75,14 +56,16 @@ int nvrtc_version() {
 }
 
 std::string cubin_key(const std::string& source, int architecture) {
-  return fmt::format("cubin-sm_{}-{:016x}", architecture, hash_text(source, headers().hash));
+  static const uint64_t headers = hash_of_headers();
+  return fmt::format("cubin-sm_{}-{:016x}", architecture, hash_text(source, headers));
 }
 
 Compiled compile_source(const std::string& source, int architecture) {
   static const Nvrtc nvrtc;
   nvrtcProgram program = nullptr;
-  if (nvrtc.create(&program, source.c_str(), "kernel.cu", kHeaders.size(),
-                   headers().pointers.data(), kHeaders.data()) != NVRTC_SUCCESS) {
+  const auto& [names, texts] = kernel_sources();
+  if (nvrtc.create(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
+                   texts.data(), names.data()) != NVRTC_SUCCESS) {
     throw DeviceError("NVRTC could not create a program");
   }
   const std::unique_ptr<nvrtcProgram, decltype(nvrtc.destroy)> owner(&program, nvrtc.destroy);

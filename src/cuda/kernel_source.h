@@ -1,11 +1,15 @@
 #pragma once
 
-#include <string_view>
+#include <vector>
 
 namespace ingot::cuda {
 
-/// The text of src/cuda/kernels/`file_name`, embedded by the build and followed by a NUL.
-/// Throws std::out_of_range if there is no such file.
-std::string_view kernel_source(std::string_view file_name);
+/// The files of src/cuda/kernels, which the build embeds.
+struct KernelSources {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+};
+
+const KernelSources& kernel_sources();
 
 }  // namespace ingot::cuda

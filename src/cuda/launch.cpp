@@ -41,8 +41,9 @@ CUtensorMap encode(const TensorMap& map, void* address, ir::Bindings bindings) {
                                            : map.strides[axis - 1].evaluate(bindings) * size;
     span += (extents[axis] - 1) * strides[axis - 1];
   }
-  const CUtensorMapDataType type =
-      size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  const CUtensorMapDataType type = size == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                   : size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                               : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   const size_t row_bytes = map.box[0] * size;
   const CUtensorMapSwizzle swizzle = row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
@@ -64,8 +65,11 @@ CUtensorMap encode(const TensorMap& map, void* address, ir::Bindings bindings) {
           "describe a tensor");
   }
   // Drivers up to CUDA 13.1 set a bit that can make copies from tensors under 128 KiB fault.
-  int version = 0;
-  driver().cuDriverGetVersion(&version);
+  static const int version = [] {
+    int found = 0;
+    driver().cuDriverGetVersion(&found);
+    return found;
+  }();
   if (version <= 13010 && span < size_t{128} * 1024) encoded.opaque[1] &= ~(cuuint64_t{1} << 21);
   return encoded;
 }

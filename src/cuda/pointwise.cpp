@@ -51,8 +51,9 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
 std::vector<Candidate> pointwise_candidates(const Problem& problem) {
   const Dim& inner = problem.group.extents.back();
   // Short rows go whole. Long ones of odd length still gain from vectors, with a tail.
-  int widest = inner.is_static() && inner.hint() <= 8 ? static_cast<int>(inner.hint())
-                                                      : largest_divisor(inner, 8);
+  int widest = inner.is_static() && inner.hint() <= 8
+                   ? static_cast<int>(inner.hint())
+                   : largest_divisor(inner, widest_vector(problem));
   if (widest < 4 && problem.group.extents.size() == 1 && inner.hint() > 8) widest = 4;
   const auto elements = static_cast<double>(product(problem.group.extents).hint());
   const double threads_to_fill = 1024.0 * problem.hardware.multiprocessors;
@@ -62,7 +63,8 @@ std::vector<Candidate> pointwise_candidates(const Problem& problem) {
     tilings.insert(tilings.begin(), {widest, 256, widest < 4 ? 4 : 2});
     tilings.push_back({widest, 256, 4});
   }
-  if (widest == 8) tilings.push_back({4, 256, 1});
+  if (widest == 16) tilings.insert(tilings.begin() + 1, {8, 256, 1});
+  if (widest >= 8) tilings.push_back({4, 256, 1});
   if (widest > 1) tilings.push_back({1, 256, elements > 4 * threads_to_fill ? 4 : 1});
 
   std::vector<Candidate> candidates;

@@ -199,7 +199,7 @@ std::vector<Candidate> row_candidates(const Problem& problem) {
   const int outer_axes = outer_axes_of(group);
   const bool along_row = runs_along_row(group);
   const int axis = along_row ? rank - 1 : outer_axes - 1;
-  const int widest = largest_divisor(group.extents[axis], 8);
+  const int widest = largest_divisor(group.extents[axis], widest_vector(problem));
   const auto reductions = std::ranges::count(group.exprs, Expr::Kind::Reduce, &Expr::kind);
 
   std::vector<Candidate> candidates;

@@ -44,11 +44,78 @@ std::string literal(const Expr& expr) {
                      std::bit_cast<uint32_t>(static_cast<float>(expr.real)));
 }
 
+bool is_map(const Expr& expr, ScalarOp op) { return expr.kind == Expr::Kind::Map && expr.op == op; }
+
+bool is_level(DType dtype) { return size_of(dtype) == 1 && dtype != DType::Bool; }
+
+bool quantizes(const plan::Group& group, const Expr& expr) {
+  return is_map(expr, ScalarOp::Cast) && is_level(expr.dtype) &&
+         group.exprs[expr.args[0]].dtype == DType::F32;
+}
+
+/// Whether all that uses an expression is a saturating cast to 8 bits, perhaps after a zero point
+/// is added or a range is enforced.
+bool only_becomes_level(const plan::Group& group, ExprId id) {
+  if (std::ranges::count(group.stores, id, &plan::Store::value) > 0) return false;
+  for (ExprId user = id + 1; user < std::ssize(group.exprs); ++user) {
+    const Expr& expr = group.exprs[user];
+    if (std::ranges::count(expr.args, id) == 0 || quantizes(group, expr)) continue;
+    const auto is_small = [&](ExprId arg) {
+      return group.exprs[arg].kind == Expr::Kind::Literal && std::abs(group.exprs[arg].real) < 512;
+    };
+    const bool adjusts =
+        is_map(expr, ScalarOp::Add) || is_map(expr, ScalarOp::Min) || is_map(expr, ScalarOp::Max);
+    if (!adjusts || !(is_small(expr.args[0]) || is_small(expr.args[1])) ||
+        !only_becomes_level(group, user)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Whether a product might decide a coordinate, which must then round as it does on the CPU.
+bool rounds_coordinates(const plan::Group& group) {
+  for (ExprId id = 0; id < std::ssize(group.exprs); ++id) {
+    const Expr& expr = group.exprs[id];
+    if (is_map(expr, ScalarOp::Floor) || is_map(expr, ScalarOp::Ceil) ||
+        (is_map(expr, ScalarOp::Round) && !only_becomes_level(group, id))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Whether the rounding of the results exceeds the error of an operation's fast form.
+bool may_approximate(const Problem& problem, ScalarOp op) {
+  const auto is_half = [](const plan::Buffer& buffer) {
+    return buffer.dtype == DType::F16 || buffer.dtype == DType::BF16;
+  };
+  // The fast GELU has only the accuracy of a half, which a plan in FP32 must not lose.
+  const auto is_fine_for_levels = [&] {
+    return op != ScalarOp::Gelu || std::ranges::any_of(problem.schedule.buffers, is_half);
+  };
+  return std::ranges::all_of(problem.group.stores, [&](const plan::Store& store) {
+    const plan::Buffer& buffer = problem.buffer(store.access.buffer);
+    const bool is_statistic = store.once_a_row && problem.group.as<plan::MatMul>() != nullptr;
+    return is_half(buffer) || is_statistic ||
+           (is_level(buffer.dtype) && buffer.kind == plan::Buffer::Kind::Arena &&
+            is_fine_for_levels());
+  });
+}
+
 }  // namespace
 
 int largest_divisor(const Dim& extent, int most) {
   while (most > 1 && !is_multiple(extent, most)) most /= 2;
   return most;
+}
+
+int widest_vector(const Problem& problem) {
+  const bool stores_bytes =
+      std::ranges::all_of(problem.group.stores, [&](const plan::Store& store) {
+        return is_level(problem.buffer(store.access.buffer).dtype);
+      });
+  return stores_bytes ? 16 : 8;
 }
 
 Dim count_runs(const plan::Group& group, Site::Lanes lanes, int begin, int end) {
@@ -116,6 +183,8 @@ bool Site::is_contiguous(const plan::Access& access, ExprId shift) const {
 
 bool Site::is_packed(ExprId id) const {
   const Expr& expr = group_.exprs[id];
+  if (quantizes(group_, expr))
+    return is_vector(id) && std::has_single_bit(static_cast<unsigned>(lanes_.count));
   if (expr.kind != Expr::Kind::Load || is_vector(expr.condition()) ||
       !is_contiguous(expr.access, expr.shift())) {
     return false;
@@ -124,9 +193,9 @@ bool Site::is_packed(ExprId id) const {
   // Our own memory may be read a little past the end, if what is there cannot become an address.
   const auto kind = source_.problem().buffer(expr.access.buffer).kind;
   return (kind == plan::Buffer::Kind::Arena || kind == plan::Buffer::Kind::Constant) &&
-         is_float(expr.dtype) && std::ranges::none_of(group_.exprs, [&](const Expr& other) {
-           return other.kind == Expr::Kind::Map && !is_float(other.dtype) &&
-                  (other.varies >> lanes_.axis & 1) != 0 && other.dtype != DType::Bool;
+         std::ranges::none_of(group_.exprs, [&](const Expr& other) {
+           return (other.kind == Expr::Kind::Map || other.kind == Expr::Kind::Load) &&
+                  other.dtype == DType::I64 && (other.varies >> lanes_.axis & 1) != 0;
          });
 }
 
@@ -161,9 +230,16 @@ std::string Site::address(const plan::Access& access, ExprId shift, bool of_lane
   return fmt::format("{} + ({})", source_.pointer(access.buffer), offset);
 }
 
-std::string Site::operation(const Expr& expr) const {
+bool Site::has_packed_levels(ExprId id) const {
+  return is_level(group_.exprs[id].dtype) && is_vector(id) && is_packed(id);
+}
+
+std::string Site::operation(ExprId id) const {
+  const Expr& expr = group_.exprs[id];
   std::string args;
   for (int i = 0; i < arity(expr.op); ++i) args += (i > 0 ? ", " : "") + lane_of(expr.args[i]);
+  if (expr.op == ScalarOp::Cast && expr.dtype == DType::F32 && has_packed_levels(expr.args[0]))
+    return fmt::format("level_at({}, l)", name_of(expr.args[0]));
   if (expr.op == ScalarOp::Cast || expr.op == ScalarOp::Bitcast) {
     return fmt::format("{}<{}>({})", expr.op == ScalarOp::Cast ? "convert" : "bitcast",
                        type_name(expr.dtype), args);
@@ -171,26 +247,30 @@ std::string Site::operation(const Expr& expr) const {
   if (expr.op == ScalarOp::CheckIndex) args += ", p.faults";
 
   std::string_view variant;
-  if (expr.dtype == DType::F32 && expr.op == ScalarOp::Mul) {
-    const auto is_rounded = [](const Expr& other) {
-      return other.kind == Expr::Kind::Map && other.op >= ScalarOp::Floor &&
-             other.op <= ScalarOp::Round;
-    };
-    if (std::ranges::any_of(group_.exprs, is_rounded)) variant = "exact_";
-  } else if (expr.dtype == DType::F32 &&
-             (expr.op == ScalarOp::Exp || expr.op == ScalarOp::Sigmoid ||
-              expr.op == ScalarOp::Gelu)) {
-    const auto is_narrow = [&](const plan::Store& store) {
-      const DType dtype = source_.problem().buffer(store.access.buffer).dtype;
-      const bool is_statistic = store.once_a_row && group_.as<plan::MatMul>() != nullptr;
-      return dtype == DType::F16 || dtype == DType::BF16 || is_statistic;
-    };
-    if (std::ranges::all_of(group_.stores, is_narrow)) variant = "fast_";
+  if (expr.dtype == DType::F32) {
+    if (expr.op == ScalarOp::Round && only_becomes_level(group_, id))
+      return fmt::format("round_level({})", args);
+    if (expr.op == ScalarOp::Mul && rounds_coordinates(group_)) variant = "exact_";
+    if ((expr.op == ScalarOp::Exp || expr.op == ScalarOp::Sigmoid || expr.op == ScalarOp::Gelu) &&
+        may_approximate(source_.problem(), expr.op)) {
+      variant = "fast_";
+    }
   }
   return fmt::format("op::{}{}_({})", variant, ir::name_of(expr.op), args);
 }
 
-std::string Site::formula(const Expr& expr) {
+void Site::pack_levels(const std::string& name, const Expr& cast) {
+  const Expr& operand = group_.exprs[cast.args[0]];
+  const bool rounds = is_map(operand, ScalarOp::Round) && !is_float(cast.dtype);
+  append(code_,
+         "{{\n  Lanes<f32, {0}> values;\n  FOR(l, {0}) values.v[l] = {1};\n"
+         "  {2} = pack_levels<{3}, {4}>(values);\n}}",
+         lanes_.count, lane_of(rounds ? operand.args[0] : cast.args[0]), name,
+         type_name(cast.dtype), rounds);
+}
+
+std::string Site::formula(ExprId id) {
+  const Expr& expr = group_.exprs[id];
   switch (expr.kind) {
     case Expr::Kind::Literal:
       return literal(expr);
@@ -208,7 +288,7 @@ std::string Site::formula(const Expr& expr) {
     case Expr::Kind::Load:
       return fmt::format("*({})", address(expr.access, expr.shift(), true));
     default:
-      return operation(expr);
+      return operation(id);
   }
 }
 
@@ -227,12 +307,14 @@ void Site::evaluate(ExprId id) {
                                 : "";
   append(code_, "{} {}{};", type_of(id), name, guard.empty() ? "" : " = {}");
   if (!is_vector(id)) {
-    append(code_, "{}{} = {};", guard, name, formula(expr));
+    append(code_, "{}{} = {};", guard, name, formula(id));
+  } else if (quantizes(group_, expr) && is_packed(id)) {
+    pack_levels(name, expr);
   } else if (is_packed(id)) {
     append(code_, "{}{} = load_pack<{}>({});", guard, name, lanes_.count,
            address(expr.access, expr.shift(), false));
   } else {
-    append(code_, "FOR(l, {}) {}{}.v[l] = {};", lanes_.count, guard, name, formula(expr));
+    append(code_, "FOR(l, {}) {}{}.v[l] = {};", lanes_.count, guard, name, formula(id));
   }
   names_[id] = name;
 }
@@ -272,8 +354,10 @@ void Site::store(const plan::Store& store, const std::string& condition) {
   const std::string valid = has_lanes ? valid_lanes() : "1";
   const bool is_whole = has_lanes && is_contiguous(store.access, store.shift);
   if (is_whole) {
-    append(code_, "  writer.store_pack({}, values, {} && {} == {});",
-           address(store.access, store.shift, false), condition, valid, count);
+    const bool is_ready = has_packed_levels(store.value);
+    append(code_, "  writer.{}({}, {}, {} && {} == {});", is_ready ? "store_packed" : "store_pack",
+           address(store.access, store.shift, false), is_ready ? name_of(store.value) : "values",
+           condition, valid, count);
   }
   if (!is_whole || has_tail_) {
     append(code_,

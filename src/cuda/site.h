@@ -53,8 +53,10 @@ class Site {
   bool is_contiguous(const plan::Access& access, plan::ExprId shift) const;
   bool is_packed(plan::ExprId id) const;
   std::string address(const plan::Access& access, plan::ExprId shift, bool of_lane);
-  std::string formula(const plan::Expr& expr);
-  std::string operation(const plan::Expr& expr) const;
+  bool has_packed_levels(plan::ExprId id) const;
+  std::string formula(plan::ExprId id);
+  std::string operation(plan::ExprId id) const;
+  void pack_levels(const std::string& name, const plan::Expr& cast);
 
   Source& source_;
   const plan::Group& group_;
@@ -70,6 +72,9 @@ class Site {
 
 /// The largest power of two, up to `most`, that divides an extent for all shapes.
 int largest_divisor(const Dim& extent, int most);
+
+/// The lanes that fill 16 bytes of the group's results, and no fewer than 8.
+int widest_vector(const Problem& problem);
 
 /// The number of runs of `lanes` that cover axes [begin, end).
 Dim count_runs(const plan::Group& group, Site::Lanes lanes, int begin, int end);

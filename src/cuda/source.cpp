@@ -21,12 +21,18 @@ Problem Problem::of(const plan::Schedule& schedule, const plan::Group& group,
 
 bool Problem::uses_tensor_cores() const {
   const DType dtype = group.operand_type;
-  return dtype == DType::F16 || dtype == DType::BF16 || (dtype == DType::F32 && hardware.tf32);
+  if (dtype == DType::F32) return hardware.tf32;
+  return size_of(dtype) == 1 || dtype == DType::F16 || dtype == DType::BF16;
+}
+
+DType Problem::sum_type() const {
+  if (!uses_tensor_cores()) return group.operand_type;
+  return is_float(group.operand_type) ? DType::F32 : DType::I32;
 }
 
 std::string_view type_name(DType dtype) {
   static constexpr std::array kNames = {"bool", "i8",  "u8",  "i16",  "u16", "i32", "u32",
-                                        "i64",  "u64", "f16", "bf16", "f32", "f64"};
+                                        "i64",  "u64", "f16", "bf16", "f32", "f64", "f8"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

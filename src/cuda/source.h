@@ -17,12 +17,16 @@ struct Problem {
   const Hardware& hardware;
   /// Whether offsets need 64 bits.
   bool is_huge = false;
+  /// Whether to offer sparse tensor cores.
+  bool is_sparse = false;
 
   /// Guards the size of the group's tensors.
   static Problem of(const plan::Schedule& schedule, const plan::Group& group,
                     const Hardware& hardware);
   const plan::Buffer& buffer(int index) const { return schedule.buffers[index]; }
   bool uses_tensor_cores() const;
+  /// Of a contraction.
+  DType sum_type() const;
 };
 
 /// Such as "f16".

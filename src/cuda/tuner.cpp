@@ -9,6 +9,7 @@
 #include "cuda/bench.h"
 #include "cuda/jit.h"
 #include "cuda/source.h"
+#include "cuda/sparse.h"
 #include "support/hash.h"
 #include "support/log.h"
 
@@ -74,6 +75,7 @@ class Tuner {
         schedule_(executable_->schedule()),
         hints_(hints),
         hardware_(hardware),
+        options_(options),
         cache_(options.optimization_level > 0 ? options.cache.get() : nullptr),
         level_(options.optimization_level),
         effort_(effort_at(level_)),
@@ -109,9 +111,11 @@ class Tuner {
   void gather_choices() {
     std::unordered_map<std::string, size_t> known;
     for (const plan::Group& group : schedule_.groups) {
-      const Problem& problem = problems_.emplace_back(Problem::of(schedule_, group, hardware_));
+      Problem& problem = problems_.emplace_back(Problem::of(schedule_, group, hardware_));
+      problem.is_sparse = options_.sparse && has_sparse_weights(group, options_.evaluate);
       const std::vector<Candidate>& candidates = candidates_.emplace_back(candidates_for(problem));
-      const std::string key = key_of(candidates.at(0).generate());
+      const std::string key =
+          key_of(candidates.at(0).generate()) + (problem.is_sparse ? "-sparse" : "");
       plan_hash_ = hash_text(key, plan_hash_);
       const auto [entry, is_new] = known.try_emplace(key, choices_.size());
       if (is_new)
@@ -316,6 +320,7 @@ class Tuner {
   const plan::Schedule& schedule_;
   ir::Bindings hints_;
   const Hardware& hardware_;
+  const plan::BackendOptions& options_;
   plan::BlobCache* cache_;
   int level_;
   Effort effort_;

@@ -46,11 +46,12 @@ ArenaLayout pack(const std::vector<Block>& blocks, size_t buffers, size_t steps)
   layout.offsets.resize(buffers);
   using Span = std::pair<size_t, size_t>;
   std::vector<std::vector<Span>> taken_at(steps);
+  std::vector<std::vector<Span>> taken_from(steps);
   std::vector<Span> taken;
   for (const Block& block : blocks) {
-    taken.clear();
-    for (int step = block.first; step <= block.last; ++step) {
-      taken.insert(taken.end(), taken_at[step].begin(), taken_at[step].end());
+    taken = taken_at[block.first];
+    for (int step = block.first + 1; step <= block.last; ++step) {
+      taken.insert(taken.end(), taken_from[step].begin(), taken_from[step].end());
     }
     std::ranges::sort(taken);
     size_t offset = 0;
@@ -59,6 +60,7 @@ ArenaLayout pack(const std::vector<Block>& blocks, size_t buffers, size_t steps)
       offset = std::max(offset, end);
     }
     layout.offsets[block.buffer] = offset;
+    taken_from[block.first].emplace_back(offset, offset + block.bytes);
     layout.bytes = std::max(layout.bytes, offset + block.bytes);
     for (int step = block.first; step <= block.last; ++step) {
       taken_at[step].emplace_back(offset, offset + block.bytes);

@@ -5,8 +5,10 @@
 
 #include "cuda/backend.h"
 #include "cuda/moments.h"
+#include "cuda/sparse.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
+#include "runtime/constants.h"
 #include "support/tensors.h"
 
 namespace ingot::test {
@@ -50,6 +52,72 @@ auto convolution(const Extents& x_shape, const Extents& w_shape, int64_t stride,
     return finished(x, conv(x, weight(w_shape),
                             {each(stride), each(dilation), each(pad), after, groups, transposed}));
   };
+}
+
+/// The type in which a contraction takes its input, and whether its weights are 2:4.
+struct Operands {
+  DType dtype;
+  bool is_sparse = false;
+};
+
+Value levels(const Extents& shape, const Operands& operands) {
+  Tensor values = random_tensor(DType::F32, shape, 3);
+  const std::span<float> all = values.values<float>();
+  for (size_t i = 0; operands.is_sparse && i < all.size(); i += 4) {
+    const auto four = all.subspan(i, 4);
+    const auto first = static_cast<size_t>(std::abs(four[0]) * 1000);
+    four[first % 4] = four[(first + 1 + first / 4 % 3) % 4] = 0;
+    if (first % 7 == 0) four[first / 7 % 4] = 0;
+  }
+  if (operands.dtype == DType::F32) return constant(values) * 0.05;
+  return cast(constant(values) * 128, operands.dtype == DType::F8 ? DType::F8 : DType::I8);
+}
+
+/// A scale, a bias and a residual, in arithmetic that is exact, and levels again.
+Graph requantized(const Value& x, const Value& sums) {
+  if (sums->dtype == DType::F32) return finished(x, sums * (x->dtype == DType::F8 ? 1e-3 : 1));
+  const auto whole = [&](uint64_t seed, double scale) {
+    return unary(Round, random_constant({sums->shape.back().hint()}, seed, scale));
+  };
+  const Value residual = input(1, x->dtype, sums->shape);
+  const Value y = unary(Round, cast(sums, DType::F32) * (whole(5, 4) * 0x1p-10) + whole(6, 90) +
+                                   cast(residual, DType::F32) * 2.5);
+  return {{x, residual}, {cast(x->dtype == DType::I8 ? y : y + 3, x->dtype)}};
+}
+
+auto linear_of(const Operands& operands, int64_t m, int64_t n, int64_t k) {
+  return [=] {
+    const Value x = given(0, {m, k}, operands.dtype);
+    return requantized(x, matmul(x, levels({n, k}, operands)));
+  };
+}
+
+auto convolution_of(const Operands& operands, const Extents& x_shape, const Extents& w_shape,
+                    int64_t stride, int64_t pad, int64_t groups = 1) {
+  return [=] {
+    const Value x = given(0, x_shape, operands.dtype);
+    return requantized(x, conv(x, levels(w_shape, operands),
+                               {{stride, stride}, {1, 1}, {pad, pad}, {pad, pad}, groups}));
+  };
+}
+
+Graph byte_casts() {
+  const Value x = given(0, {37, 48});
+  const Value large = x * x * x * x * x * 512;
+  const Value bytes = given(1, {37, 48}, DType::I8);
+  const Value reals = given(2, {37, 48}, DType::F8);
+  return {
+      {x, bytes, reals},
+      {cast(x * 256, DType::I8), cast(unary(Round, x * 512) + 7, DType::U8), cast(large, DType::F8),
+       cast(slice(large, 1, 0, 3), DType::F8), cast(bytes, DType::F32) + cast(reals, DType::F32),
+       matmul(cast(bytes, DType::U8), slice(bytes, 0, 0, 21))}};
+}
+
+/// Scores are equal, so that the levels are exact.
+Graph attending_to_levels() {
+  const Value packed = given(0, {2, 64, 3, 32}, DType::I8);
+  const Value v = cast(packed, DType::F32);
+  return {{packed}, {attention(v * 0, v, v, nullptr, {1, false, DType::U8, 64, 100})}};
 }
 
 Graph batched() {
@@ -165,6 +233,17 @@ plan::Schedule CudaCase::schedule(const ir::Graph& graph) const {
   return schedule;
 }
 
+std::vector<cuda::Candidate> CudaCase::candidates(cuda::Problem& problem) const {
+  problem.is_sparse = cuda::has_sparse_weights(
+      problem.group, [](const Value& value) { return runtime::evaluate_constant(value); });
+  std::vector<cuda::Candidate> all = candidates_for(problem);
+  const auto is_anchor = !operands_of(problem.group).empty();
+  if (name.starts_with("sparse") && is_anchor && problem.hardware.hopper_kernels) {
+    std::erase_if(all, [](const cuda::Candidate& c) { return !c.label.starts_with("sparse"); });
+  }
+  return all;
+}
+
 double CudaCase::tolerance() const {
   if (float_type == DType::F32) return tf32 ? 1e-2 : 1.1e-3;  // One output is cast to F16.
   return float_type == DType::F16 ? 1e-2 : 1e-1;
@@ -199,6 +278,22 @@ std::vector<CudaCase> cuda_cases() {
       {"conv_fp32", convolution({2, 11, 9, 19}, {33, 3, 3, 19}, 2, 1), kWide},
       {"depthwise", convolution({2, 13, 15, 40}, {40, 3, 3, 1}, 1, 1, 1, 40)},
       {"depthwise_strided", convolution({1, 14, 14, 6}, {6, 5, 5, 1}, 2, 2, 1, 6), kWide},
+      {"u8_matmul", linear_of({DType::U8}, 700, 512, 272)},
+      {"i8_matmul_deep", linear_of({DType::I8}, 70, 131, 1500)},
+      {"f8_matmul", linear_of({DType::F8}, 300, 136, 200)},
+      {"f8_matmul_deep", linear_of({DType::F8}, 130, 128, 4000)},
+      {"u8_conv", convolution_of({DType::U8}, {2, 19, 21, 64}, {128, 3, 3, 64}, 1, 1)},
+      {"i8_conv_strided", convolution_of({DType::I8}, {2, 23, 17, 40}, {48, 3, 3, 40}, 2, 1)},
+      {"u8_conv_16_channels", convolution_of({DType::U8}, {2, 27, 35, 16}, {64, 4, 4, 16}, 1, 0)},
+      {"f8_conv", convolution_of({DType::F8}, {1, 11, 13, 256}, {64, 3, 3, 256}, 1, 1)},
+      {"i8_conv_grouped", convolution_of({DType::I8}, {1, 9, 9, 48}, {18, 3, 3, 16}, 1, 1, 3)},
+      {"u8_depthwise", convolution_of({DType::U8}, {2, 13, 15, 48}, {48, 3, 3, 1}, 2, 1, 48)},
+      {"byte_casts", byte_casts, kWide},
+      {"sparse_matmul", linear_of({kWide, true}, 700, 520, 200)},
+      {"sparse_u8_matmul", linear_of({DType::U8, true}, 700, 300, 272)},
+      {"sparse_f8_matmul", linear_of({DType::F8, true}, 100, 256, 256)},
+      {"sparse_conv", convolution_of({kWide, true}, {2, 19, 21, 96}, {72, 3, 3, 96}, 1, 1)},
+      {"attention_to_levels", attending_to_levels},
       {"attention", attending(200, 750, 64, false)},
       {"attention_32", attending(70, 130, 32, false)},
       {"attention_128", attending(65, 200, 128, false)},

@@ -3,7 +3,7 @@
 #include <functional>
 #include <ostream>
 
-#include "cuda/hardware.h"
+#include "cuda/source.h"
 #include "ir/graph.h"
 #include "plan/schedule.h"
 
@@ -17,6 +17,8 @@ struct CudaCase {
   bool tf32 = false;
 
   plan::Schedule schedule(const ir::Graph& graph) const;
+  /// Those that the case is about.
+  std::vector<cuda::Candidate> candidates(cuda::Problem& problem) const;
   double tolerance() const;
 };
 

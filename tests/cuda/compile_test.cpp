@@ -17,8 +17,8 @@ void expect_compiles(const CudaCase& c, int architecture) {
   hardware.tf32 = c.tf32;
   static std::set<std::string> seen;
   for (const plan::Group& group : schedule.groups) {
-    const cuda::Problem problem = cuda::Problem::of(schedule, group, hardware);
-    const cuda::Candidate best = candidates_for(problem).at(0);
+    cuda::Problem problem = cuda::Problem::of(schedule, group, hardware);
+    const cuda::Candidate best = c.candidates(problem).at(0);
     const cuda::Kernel kernel = best.generate();
     if (!seen.insert(cuda::cubin_key(kernel.source, architecture)).second) continue;
     SCOPED_TRACE(summary(group) + " as " + best.label + " on sm_" + std::to_string(architecture));
@@ -37,7 +37,8 @@ INSTANTIATE_TEST_SUITE_P(Cases, CudaCompile, testing::ValuesIn(cuda_cases()),
                          testing::PrintToStringParamName());
 
 TEST(CudaCompileElsewhere, ForEveryOtherArchitecture) {
-  const std::set<std::string> names = {"conv", "matmul_tf32", "attention_masked"};
+  const std::set<std::string> names = {"conv", "matmul_tf32", "attention_masked", "u8_conv",
+                                       "byte_casts"};
   for (const CudaCase& c : cuda_cases()) {
     if (!names.contains(c.name)) continue;
     for (const int architecture : {80, 86, 87, 89, 100, 120}) expect_compiles(c, architecture);

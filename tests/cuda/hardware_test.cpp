@@ -90,7 +90,7 @@ class CudaKernels : public CudaHardware, public testing::WithParamInterface<Cuda
     size_t variants = 0;
     for (const plan::Group& group : schedule.groups) {
       auto& all = candidates.emplace_back(
-          candidates_for(problems.emplace_back(cuda::Problem::of(schedule, group, hardware))));
+          c.candidates(problems.emplace_back(cuda::Problem::of(schedule, group, hardware))));
       std::shuffle(all.begin() + 1, all.end(), std::minstd_rand(all.size()));
       variants = std::min(std::max(variants, all.size()), most_variants);
     }
@@ -134,7 +134,10 @@ TEST_P(CudaKernels, MatchWhenBlocksLoopOverTiles) {
   cuda::Hardware hardware = cuda::Hardware::of_device(0);
   hardware.multiprocessors = 2;
   const std::string& name = GetParam().name;
-  check_candidates(hardware, name == "matmul" || name == "conv" ? 32 : 4);
+  check_candidates(
+      hardware, name == "matmul" || name == "conv" || name == "u8_matmul" || name == "u8_conv" ? 32
+                : name.starts_with("sparse")                                                   ? 12
+                                                                                               : 4);
 }
 
 TEST_P(CudaKernels, MatchOnThePortablePath) {
@@ -157,7 +160,7 @@ TEST_P(CudaRandom, GraphMatchesTheInterpreter) {
   };
   RandomGraph random;
   for (int seed = GetParam(); !random.symbols || has_attention(random); seed += 1000) {
-    random = random_graph(seed, {.dynamic = GetParam() % 2 == 1});
+    random = random_graph(seed, {.dynamic = GetParam() % 2 == 1, .quantized = GetParam() >= 40});
   }
   const auto backend = cuda::make_backend(options_at(0));
   const plan::Target target = backend->target([](const ir::Node&) { return DType::F32; });
@@ -172,7 +175,7 @@ TEST_P(CudaRandom, GraphMatchesTheInterpreter) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, CudaRandom, testing::Range(0, 40));
+INSTANTIATE_TEST_SUITE_P(Seeds, CudaRandom, testing::Range(0, 64));
 
 TEST_F(CudaHardware, ReportsOverflowAndServesUnalignedTensors) {
   const ir::Value x = ir::input(0, DType::F32, {8, 64});

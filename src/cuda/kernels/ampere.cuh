@@ -41,27 +41,34 @@ DEVICE void load_transposed_matrices(u32 (&words)[4], const void* row) {
                : "memory");
 }
 
-/// Adds a 16 x 8 product over 32 bytes of depth to the four floats at `sums`. f32 stands for TF32.
-template <class T>
-DEVICE void warp_multiply(f32* sums, const u32* a, const u32* b) {
-#define MMA(shape, type)                                                     \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+/// Adds a 16 x 8 product over 32 bytes of depth to the four at `sums`. `T` is the left operand's
+/// type, where f32 stands for TF32.
+template <class T, class Sum>
+DEVICE void warp_multiply(Sum* sums, const u32* a, const u32* b) {
+#define MMA(shape, types, sum)                                           \
+  asm("mma.sync.aligned." shape ".row.col." types                        \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (kSame<T, f16>) {
-    MMA("m16n8k16", "f16");
+    MMA("m16n8k16", "f32.f16.f16.f32", "+f");
   } else if constexpr (kSame<T, bf16>) {
-    MMA("m16n8k16", "bf16");
+    MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
+  } else if constexpr (kSame<T, u8>) {
+    MMA("m16n8k32", "s32.u8.s8.s32", "+r");
+  } else if constexpr (kSame<T, i8>) {
+    MMA("m16n8k32", "s32.s8.s8.s32", "+r");
+  } else if constexpr (kSame<T, f8>) {
+    MMA("m16n8k32", "f32.e4m3.e4m3.f32", "+f");
   } else {
-    MMA("m16n8k8", "tf32");
+    MMA("m16n8k8", "f32.tf32.tf32.f32", "+f");
   }
 #undef MMA
 }
 
 /// Adds a 16 x 16 product to eight sums.
-template <class T>
-DEVICE void multiply_pair(f32* sums, const u32* a, const u32 (&b)[4]) {
+template <class T, class Sum>
+DEVICE void multiply_pair(Sum* sums, const u32* a, const u32 (&b)[4]) {
   warp_multiply<T>(sums, a, b);
   warp_multiply<T>(sums + 4, a, b + 2);
 }

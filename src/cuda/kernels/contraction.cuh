@@ -1,8 +1,8 @@
 // Any matmul or convolution as an implicit GEMM, on any supported GPU.
 //
 // Everything is a 3-D convolution here: a matmul has one tap, and its rows run along the last
-// spatial axis. A "slice" is one matrix of a batch or one group of a convolution. Halves and TF32
-// go to the tensor cores; other types use plain arithmetic with the same layout of sums.
+// spatial axis. A "slice" is one matrix of a batch or one group of a convolution. Bytes, halves and
+// TF32 go to the tensor cores; other types use plain arithmetic with the same layout of sums.
 #pragma once
 
 #include "ampere.cuh"
@@ -40,12 +40,12 @@ DEVICE Index source_of(Index out, Index tap, Index stride, Index dilation, Index
   return in < extent ? in : -1;
 }
 
-template <bool kThroughL1>
-DEVICE void copy(u8* to, const Operand* base, Index offset, int count) {
+template <bool kThroughL1, class T>
+DEVICE void copy(u8* to, const T* base, Index offset, int count) {
   if constexpr (kVector > 1) {
     copy_async<kThroughL1>(to, base + (count > 0 ? offset : 0), count * sizeof(Operand));
   } else {
-    *reinterpret_cast<Operand*>(to) = count > 0 ? base[offset] : Operand{};
+    *reinterpret_cast<T*>(to) = count > 0 ? base[offset] : T{};
   }
 }
 
@@ -145,6 +145,6 @@ KERNEL {
                       stage(step) + (kTileM + warp_n) * kPitch);
   }
   Writer writer;
-  result.finish(p, writer, [](int) { return true; });
+  result.finish(p, writer, nullptr, [](int) { return true; });
   writer.report(p.faults);
 }

@@ -7,22 +7,31 @@
 //
 // A comes as matrix rows, as im2col pixels, or as a patch 8 output pixels wide with its halo, which
 // is loaded once and read at a different offset for each filter tap. With `kResident`, all of a
-// block's B stays in shared memory.
+// block's B stays in shared memory. With `kSparse`, the warpgroups share the rows and not the
+// columns.
 #pragma once
 
 #include "fragment.cuh"
 #include "hopper.cuh"
+#ifdef SPARSE
+#include "sparse.cuh"
+#endif
 
 constexpr int kTaps = kPatchTapsY * kPatchTapsX;
 constexpr int kSharers = kTakeTurns ? 1 : kConsumers;
-constexpr int kTileM = 64 * kBlocks * kSharers;
+constexpr int kTileM = 64 * kBlocks * (kSparse ? 1 : kSharers);
 constexpr int kTileK = kRowBytes / sizeof(Operand);
-constexpr int kStageBytesB = kTileN * kRowBytes;
+constexpr int kRowBytesB = kSparse ? kRowBytes / 2 : kRowBytes;
+constexpr int kValueBytesB = kTileN * kRowBytesB;
+constexpr int kPositionBytes = kSparse ? kTileN * kTileK / 8 : 0;
+constexpr int kStageBytesB = kValueBytesB + kPositionBytes;
+constexpr int kGroupBytes = (kPatches ? kPatchWidth : 8) * kRowBytes;  // Of 8 rows of A.
+constexpr int kStagedFloats = Epilogue::kStaged * kTileN;              // For each warpgroup.
 constexpr int kCluster = kPaired ? 2 : kSplits;
 
 constexpr int kSignals = kTakeTurns ? 2 : kSplits > 1 ? 4 * kConsumers : 0;
 
-using Result = Fragment<f32, kBlocks, kTileN>;
+using Result = Fragment<Sum, kSparse ? 4 * kBlocks : kBlocks, kSparse ? 32 : kTileN>;
 
 /// Stages in shared memory, each with a barrier for "full" and one for "empty".
 struct Ring {
@@ -63,7 +72,8 @@ class Block {
         a_(shared_address(shared_memory)),
         b_(a_ + p.stages_a * kStageBytesA),
         inbox_(b_ + p.stages_b * kStageBytesB),
-        ring_a_{inbox_ + kInboxBytes, static_cast<int>(p.stages_a)},
+        staged_(inbox_ + kInboxBytes),
+        ring_a_{staged_ + 4 * kConsumers * kStagedFloats, static_cast<int>(p.stages_a)},
         ring_b_{ring_a_.barriers + 16 * ring_a_.stages,
                 kResident ? 1 : static_cast<int>(p.stages_b)},
         signals_(ring_b_.barriers + 16 * ring_b_.stages) {}
@@ -122,7 +132,8 @@ class Block {
       const Tile tile = tile_at(index);
       const int batch = tile.batch * p.b_has_batch;
       _Pragma("unroll 1") for (int part = 0; part < steps_ * kTaps; ++part) {
-        const int k = (part % kTaps * p.chunks + first_step_ + part / kTaps) * kTileK;
+        const int chunk = part % kTaps * p.chunks + first_step_ + part / kTaps;
+        const int k = chunk * (kRowBytesB / sizeof(Operand));
         if constexpr (kResident) {
           copy_tile(b_ + part * kStageBytesB, p.b, ring_b_.full(), k, tile.n, batch);
           continue;
@@ -131,11 +142,16 @@ class Block {
         const u32 to = b_ + ring_b_.stage * kStageBytesB;
         arrive_expecting(ring_b_.full(), kStageBytesB);
         if constexpr (kPaired) {
-          copy_tile_to_pair(to + rank_ * (kStageBytesB / 2), p.b, ring_b_.full(), k,
+          copy_tile_to_pair(to + rank_ * (kValueBytesB / 2), p.b, ring_b_.full(), k,
                             tile.n + rank_ * (kTileN / 2), batch);
         } else {
           copy_tile(to, p.b, ring_b_.full(), k, tile.n, batch);
         }
+#ifdef SPARSE
+        copy_bytes(to + kValueBytesB,
+                   p.positions + (chunk * p.tiles_n + tile.n / kTileN) * kPositionBytes,
+                   kPositionBytes, ring_b_.full());
+#endif
         ring_b_.advance();
       }
       if constexpr (kResident || !kPersistent) break;
@@ -153,15 +169,23 @@ class Block {
     if constexpr (kPersistent) await_inputs(p);
     for (; !kPersistent || index < p.tiles; index += tile_stride()) {
       const Tile tile = tile_at(index);
-      FOR(i, 2 * kBlocks) {
-        result.rows[i] = row_of(tile, (first_block + i / 2) * 8 + warp % 4 * 2 + i % 2);
+      FOR(i, kSparse ? kTileM / 8 : 2 * kBlocks) {
+        result.rows[i] =
+            row_of(tile, kSparse ? i : (first_block + i / 2) * 8 + warp % 4 * 2 + i % 2);
       }
+      Constants constants;
+      fetch_constants(constants, tile.n);
       if constexpr (!kPersistent) await_inputs(p);
-      result.prepare(p, tile.n, p.columns);
+      result.prepare(p, tile.n + (kSparse ? 32 * warp : 0), p.columns);
       if constexpr (kTakeTurns) wait(signals_ + 8 * consumer, turn);
+#ifdef SPARSE
+      multiply_sparse(result, consumer);
+#else
       multiply(result, first_block, signals_ + 8 * (1 - consumer));
+#endif
       if constexpr (kSplits > 1) add_other_splits(result, warp);
-      result.finish(p, writer, [&](int vector) { return is_mine(vector, warp); });
+      result.finish(p, writer, stage_constants(constants, consumer),
+                    [&](int vector) { return is_mine(vector, warp); });
       if constexpr (kTakeTurns) skip_tile(index);
       if constexpr (!kPersistent) break;
       turn ^= 1;
@@ -170,6 +194,30 @@ class Block {
   }
 
  private:
+  /// Those of the columns that this thread stages.
+  using Constants = f32[(kTileN + 127) / 128][Epilogue::kStaged + 1];
+
+  DEVICE void fetch_constants(Constants& constants, int first_column) const {
+    FOR(i, (kTileN + 127) / 128) {
+      const Index column = first_column + 128 * i + threadIdx.x % 128;
+      Epilogue::fetch_constants(p, least<Index>(column, p.columns - 1), constants[i]);
+    }
+  }
+
+  DEVICE const f32* stage_constants(const Constants& constants, int consumer) const {
+    f32* staged = reinterpret_cast<f32*>(shared_memory + (staged_ - a_)) + consumer * kStagedFloats;
+    if constexpr (Epilogue::kStaged > 0) {
+      if constexpr (kPersistent) sync_threads(1 + consumer, 128);
+      FOR(i, (kTileN + 127) / 128) FOR(which, Epilogue::kStaged) {
+        const int column = 128 * i + threadIdx.x % 128;
+        if (column < kTileN)
+          staged[which * kTileN + Result::staged_position(column)] = constants[i][which];
+      }
+      sync_threads(1 + consumer, 128);
+    }
+    return staged;
+  }
+
   DEVICE static u32 first_tile() { return blockIdx.x / kCluster; }
   DEVICE static u32 tile_stride() { return gridDim.x / kCluster; }
 
@@ -224,27 +272,73 @@ class Block {
     }
   }
 
+  /// Where a filter tap's rows start within a patch.
+  DEVICE static int shift_of(int tap) {
+    return tap / kPatchTapsX * kPatchDilationY * kGroupBytes +
+           tap % kPatchTapsX * kPatchDilationX * kRowBytes;
+  }
+
+#ifdef SPARSE
+  DEVICE void multiply_sparse(Result& result, int consumer) {
+    const u64 all_a = matrix_at<kRowBytes>(a_, kGroupBytes);
+    const u64 all_b = matrix_at<kRowBytesB>(b_ + consumer * 128 * kRowBytesB);
+    Sum sums[2][kTileM / 2];
+    _Pragma("unroll 1") for (int step = 0; step < steps_; ++step, ring_a_.advance()) {
+      wait(ring_a_.full(), ring_a_.phase);
+      FOR(tap, kTaps) {
+        wait(ring_b_.full(), ring_b_.phase);
+        const u64 a = advanced(all_a, ring_a_.stage * kStageBytesA + shift_of(tap));
+        const u64 b = advanced(all_b, ring_b_.stage * kStageBytesB);
+        const Positions positions = reinterpret_cast<const Positions*>(
+            shared_memory + (b_ - a_) + ring_b_.stage * kStageBytesB + kValueBytesB)[threadIdx.x];
+        begin_multiplies();
+        FOR(block, 2) {
+          multiply_tiles<0>(sums[block], advanced(b, block * 64 * kRowBytesB), a,
+                            step > 0 || tap > 0, positions.words[block][0]);
+        }
+        FOR(block, 2) {
+          multiply_tiles<sizeof(Operand) - 1>(
+              sums[block], advanced(b, block * 64 * kRowBytesB + 32), advanced(a, 64), true,
+              positions.words[block][2 - sizeof(Operand)]);
+        }
+        commit_multiplies();
+        // The positions' registers are in use until now. The other warpgroup fills the gap.
+        await_multiplies<0>();
+        release(tap + 1 == kTaps ? ring_a_.empty() : 0, ring_b_.empty());
+        ring_b_.advance();
+      }
+    }
+    FOR(block, 2) pin(sums[block]);
+    transpose_sums(result.sums, sums);
+  }
+#else
   DEVICE void multiply(Result& result, int first_block, u32 next_turn) {
-    constexpr int kGroupBytes = (kPatches ? kPatchWidth : 8) * kRowBytes;
     const u64 all_a = matrix_at<kRowBytes>(a_ + first_block * 8 * kGroupBytes, kGroupBytes);
     const u64 all_b = matrix_at<kRowBytes>(b_);
     // Stages are released one round late, so that the tensor cores always have work queued.
     u32 held_a = 0;
     u32 held_b = 0;
+    Sum earlier[kBlocks][kTileN / 2] = {};
     if constexpr (kResident) wait(ring_b_.full(), 0);
     _Pragma("unroll 1") for (int step = 0; step < steps_; ++step, ring_a_.advance()) {
+      // Tensor cores keep only 14 bits of a sum of FP8 products, so long sums go in pieces.
+      const bool is_first = (kStepsPerPiece > 0 ? step % kStepsPerPiece : step) == 0;
+      if (kStepsPerPiece > 0 && is_first && step > 0) {
+        await_multiplies<0>();
+        FOR(block, kBlocks) pin(result.sums[block]);
+        FOR(block, kBlocks) FOR(i, kTileN / 2) earlier[block][i] += result.sums[block][i];
+      }
       const u64 a = advanced(all_a, ring_a_.stage * kStageBytesA);
       wait(ring_a_.full(), ring_a_.phase);
       FOR(tap, kTaps) {
         if constexpr (!kResident) wait(ring_b_.full(), ring_b_.phase);
         const u64 b =
             advanced(all_b, (kResident ? step * kTaps + tap : ring_b_.stage) * kStageBytesB);
-        const int shift = tap / kPatchTapsX * kPatchDilationY * kGroupBytes +
-                          tap % kPatchTapsX * kPatchDilationX * kRowBytes;
+        const int shift = shift_of(tap);
         if (!kResident || tap == 0) begin_multiplies();
         FOR(k, kRowBytes / 32) FOR(block, kBlocks) {
           multiply_tiles(result.sums[block], advanced(a, shift + block * 8 * kGroupBytes + 32 * k),
-                         advanced(b, 32 * k), step > 0 || tap > 0 || k > 0);
+                         advanced(b, 32 * k), !is_first || tap > 0 || k > 0);
         }
         if (kResident && tap + 1 < kTaps) continue;
         commit_multiplies();
@@ -261,7 +355,11 @@ class Block {
     await_multiplies<0>();
     FOR(block, kBlocks) pin(result.sums[block]);
     if constexpr (kPersistent) release(held_a, held_b);
+    FOR(block, kStepsPerPiece > 0 ? kBlocks : 0) {
+      FOR(i, kTileN / 2) result.sums[block][i] += earlier[block][i];
+    }
   }
+#endif
 
   DEVICE bool is_mine(int vector, int warp) const {
     return kSplits == 1 || (vector + warp) % kSplits == rank_;
@@ -281,8 +379,8 @@ class Block {
       const int owner = (vector + warp) % kSplits;
       mine += owner == rank_;
       FOR(half, kLanes / 4) {
-        f32 values[4];
-        FOR(i, 4) values[i] = result.sum(vector, 4 * half + i);
+        u32 values[4];
+        FOR(i, 4) values[i] = bitcast<u32>(result.sum(vector, 4 * half + i));
         if (owner != rank_)
           send(slot(vector, rank_ - (rank_ > owner), half), values, barrier, owner);
       }
@@ -293,7 +391,7 @@ class Block {
       if (!is_mine(vector, warp)) continue;
       FOR(part, kSplits - 1) FOR(half, kLanes / 4) {
         const auto values =
-            load_pack<4>(reinterpret_cast<f32*>(shared_memory + (slot(vector, part, half) - a_)));
+            load_pack<4>(reinterpret_cast<Sum*>(shared_memory + (slot(vector, part, half) - a_)));
         FOR(i, 4) result.sum(vector, 4 * half + i) += values.v[i];
       }
     }
@@ -306,6 +404,7 @@ class Block {
   const u32 a_;
   const u32 b_;
   const u32 inbox_;
+  const u32 staged_;
   Ring ring_a_;
   Ring ring_b_;
   const u32 signals_;  // Whose turn it is, or each warp's inbox.

@@ -5,6 +5,16 @@
 
 constexpr int kSpan = (kRun - 1) * kStrideX + (kTapsX - 1) * kDilationX + 1;
 
+/// Sums of so few products of levels are exact as floats.
+template <class T>
+DEVICE f32 real_at(const Pack<T, kLanes>& pack, int lane) {
+  if constexpr (kIsByte<T>) {
+    return level_at(pack, lane);
+  } else {
+    return convert<f32>(pack.get(lane));
+  }
+}
+
 KERNEL {
   Unsigned item = Unsigned{block_index(p)} * kThreads + threadIdx.x;
   const bool is_spare = item >= p.items;
@@ -19,7 +29,7 @@ KERNEL {
   const auto weight_at = [&](int y, int x) {
     return load_pack<kLanes>(p.w + (y * kTapsX + x) * p.channels + channel);
   };
-  Pack<Operand, kLanes> weights[kTapsY][kTapsX];
+  Pack<Weight, kLanes> weights[kTapsY][kTapsX];
   FOR(y, kHoldWeights ? kTapsY : 0) FOR(x, kTapsX) weights[y][x] = weight_at(y, x);
   await_inputs(p);
   if (is_spare) return;
@@ -42,15 +52,24 @@ KERNEL {
     FOR(tap_x, kTapsX) {
       const auto weight = kHoldWeights ? weights[tap_y][tap_x] : weight_at(tap_y, tap_x);
       FOR(i, kRun) FOR(lane, kLanes) {
-        sums[i].v[lane] += convert<f32>(pixels[i * kStrideX + tap_x * kDilationX].get(lane)) *
-                           convert<f32>(weight.get(lane));
+        sums[i].v[lane] +=
+            real_at(pixels[i * kStrideX + tap_x * kDilationX], lane) * real_at(weight, lane);
       }
     }
   }
   Writer writer;
   FOR(i, kRun) {
-    Epilogue::finish(p, line * p.out_width + out_x + i, channel, out_x + i < p.out_width, sums[i],
-                     {}, loaded[i], writer);
+    Lanes<Sum, kLanes> totals;
+    FOR(lane, kLanes) {
+      if constexpr (kSame<Sum, i32>) {
+        totals.v[lane] =
+            bitcast<i32>(sums[i].v[lane] + kRoundingBias) - bitcast<i32>(kRoundingBias);
+      } else {
+        totals.v[lane] = sums[i].v[lane];
+      }
+    }
+    Epilogue::finish(p, line * p.out_width + out_x + i, channel, out_x + i < p.out_width, totals,
+                     {}, loaded[i], nullptr, writer);
   }
   writer.report(p.faults);
 }

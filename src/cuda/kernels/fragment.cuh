@@ -40,7 +40,8 @@ DEVICE void write_moments(const Params& p, Index row, Index column, Moments own)
 }
 
 /// `kBlocks` blocks of two rows each, in a tile of `kColumns`. The epilogue's loads run `kAhead`
-/// vectors ahead of its stores, and the first ones are issued before the main loop.
+/// vectors ahead of its stores, and the first ones are issued before the main loop. Where registers
+/// are short, the `kStaged` constants of each column wait in shared memory instead.
 template <class Sum, int kBlocks, int kColumns>
 class Fragment {
  public:
@@ -61,18 +62,31 @@ class Fragment {
     return sums[vector / 2 % kBlocks][element / 2 * 4 + vector % 2 * 2 + element % 2];
   }
 
+  /// Where a column's first staged constant lies. The vectors of four threads are interleaved, so
+  /// that they fall in different banks.
+  DEVICE static int staged_position(int column) {
+    const int lane = column % kLanes;
+    return column / (4 * kLanes) * 4 * kLanes + lane / 4 * 16 + column / kLanes % 4 * 4 + lane % 4;
+  }
+
   /// `is_wanted` must be the same for a whole warp.
   template <class Predicate>
-  DEVICE void finish(const Params& p, Writer& writer, Predicate is_wanted) {
+  DEVICE void finish(const Params& p, Writer& writer, const f32* staged, Predicate is_wanted) {
+    Lanes<f32, kLanes> constants[Epilogue::kStaged + 1];
     FOR(vector, kVectors) {
+      FOR(i, vector % (2 * kBlocks) == 0 ? Epilogue::kStaged : 0) FOR(part, kLanes / 4) {
+        const auto four = load_pack<4>(staged + i * kColumns + vector / (2 * kBlocks) * 4 * kLanes +
+                                       part * 16 + threadIdx.x % 4 * 4);
+        FOR(lane, 4) constants[i].v[4 * part + lane] = four.v[lane];
+      }
       const Index row = rows[vector % (2 * kBlocks)];
       Lanes<Sum, kLanes> values;
       FOR(lane, kLanes) values.v[lane] = sum(vector, lane);
       if (is_wanted(vector)) {
         const bool is_inside = row >= 0 && column(vector) < column_limit_;
-        const Moments made =
-            Epilogue::finish(p, row, column(vector), is_inside, values,
-                             moments_[vector % (2 * kBlocks)], loaded_[vector % kDepth], writer);
+        const Moments made = Epilogue::finish(p, row, column(vector), is_inside, values,
+                                              moments_[vector % (2 * kBlocks)],
+                                              loaded_[vector % kDepth], constants, writer);
         write_moments(p, row, column(vector), is_inside ? made : Moments{});
       }
       if (vector + kDepth < kVectors) fetch(p, vector + kDepth);

@@ -87,12 +87,12 @@ DEVICE void arrive_in_block(u32 barrier, u32 rank) {
                : "memory");
 }
 
-/// Four floats to another block, counted by its barrier.
-DEVICE void send(u32 address, const f32* values, u32 barrier, u32 rank) {
+/// Four words to another block, counted by its barrier.
+DEVICE void send(u32 address, const u32* values, u32 barrier, u32 rank) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, "
       "[%5];" ::"r"(in_block(address, rank)),
-      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(in_block(barrier, rank))
+      "r"(values[0]), "r"(values[1]), "r"(values[2]), "r"(values[3]), "r"(in_block(barrier, rank))
       : "memory");
 }
 
@@ -121,6 +121,14 @@ DEVICE void copy_tile_to_pair(u32 to, const TensorMap& map, u32 barrier, int x, 
   asm volatile(
       TENSOR_COPY("3d", "") ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
       "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(u16{3})
+      : "memory");
+}
+
+DEVICE void copy_bytes(u32 to, const void* from, u32 bytes, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
       : "memory");
 }
 
@@ -161,4 +169,9 @@ DEVICE void await_multiplies() {
 template <int N>
 DEVICE void pin(f32 (&registers)[N]) {
   FOR(i, N) asm volatile("" : "+f"(registers[i])::"memory");
+}
+
+template <int N>
+DEVICE void pin(i32 (&registers)[N]) {
+  FOR(i, N) asm volatile("" : "+r"(registers[i])::"memory");
 }

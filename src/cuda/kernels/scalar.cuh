@@ -1,7 +1,7 @@
 // The scalar operations of the IR, under their own names.
 #pragma once
 
-#include "types.cuh"
+#include "bytes.cuh"
 
 DEVICE f32 infinity() { return bitcast<f32>(0x7f800000); }
 

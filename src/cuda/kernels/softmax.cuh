@@ -19,6 +19,18 @@ class Attender {
 
   DEVICE void fetch_bias(Index first_key) {
 #ifdef BIASED
+    if (kBiasInPairs && first_key + kKeys <= p.keys) {
+      FOR(row, 2) {
+        const f32* line = p.bias + batch_ * p.bias_batch + head_ * p.bias_head + first_key +
+                          least<Index>(query_ + 8 * row, p.queries - 1) * p.bias_query +
+                          column_of(0);
+        FOR(i, kScores / 4) {
+          const Pack<f32, 2> pair = load_pack<2>(line + 8 * i);
+          FOR(j, 2) bias_[4 * i + 2 * row + j] = pair.v[j];
+        }
+      }
+      return;
+    }
     FOR(i, kScores) {
       const Index query = least<Index>(query_ + 8 * row_of(i), p.queries - 1);
       const Index key = least<Index>(first_key + column_of(i), p.keys - 1);
@@ -90,8 +102,8 @@ class Attender {
       FOR(i, kOutputs / 4) {
         const Lanes<f32, 2> pair = {outputs[4 * i + 2 * row] * factor,
                                     outputs[4 * i + 2 * row + 1] * factor};
-        writer.store_pack(line + column_of(4 * i), pair,
-                          query < p.queries && 8 * i < p.value_depth);
+        store_pair(writer, line + column_of(4 * i), pair,
+                   query < p.queries && 8 * i < p.value_depth);
       }
     }
     writer.report(p.faults);
@@ -104,6 +116,16 @@ class Attender {
 
   DEVICE static int row_of(int i) { return i / 2 % 2; }
   DEVICE static int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+  template <class T>
+  DEVICE static void store_pair(Writer& writer, T* to, Lanes<f32, 2> pair, bool is_inside) {
+    if constexpr (kIsByte<T>) {
+      FOR(i, 2) pair.v[i] = fmaf(pair.v[i], kResultScale, kResultZero);
+      writer.store_packed(to, pack_levels<T, true>(pair), is_inside);
+    } else {
+      writer.store_pack(to, pair, is_inside);
+    }
+  }
 
   /// Returns what to subtract from the row's scores from now on.
   DEVICE f32 move_peak(int row, f32 next) {

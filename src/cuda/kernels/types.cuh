@@ -21,6 +21,10 @@ struct f16 {
 struct bf16 {
   u16 bits;
 };
+/// E4M3, without infinities.
+struct f8 {
+  u8 bits;
+};
 
 template <class A, class B>
 constexpr bool kSame = false;
@@ -28,6 +32,8 @@ template <class A>
 constexpr bool kSame<A, A> = true;
 template <class T>
 constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+template <class T>
+constexpr bool kIsByte = kSame<T, i8> || kSame<T, u8> || kSame<T, f8>;
 template <class T>
 constexpr bool kIsReal = kSame<T, f32> || kSame<T, f64>;
 
@@ -69,6 +75,15 @@ DEVICE To convert(From x) {
     return convert<To>(wide);
   } else if constexpr (kSame<From, bf16>) {
     return convert<To>(bitcast<f32>(u32{x.bits} << 16));
+  } else if constexpr (kSame<From, f8>) {
+    const u32 size = x.bits & 0x7f;
+    const f32 wide = size == 0x7f ? bitcast<f32>(0x7fc00000) : bitcast<f32>(size << 20) * 0x1p120f;
+    return convert<To>(x.bits >> 7 ? -wide : wide);
+  } else if constexpr (kSame<To, f8>) {
+    const f32 wide = static_cast<f32>(x);
+    const u32 size = bitcast<u32>(fminf(fabsf(wide), 448) * 0x1p-120f);
+    const u32 rounded = wide != wide ? 0x7f : (size + 0x7ffff + (size >> 20 & 1)) >> 20;
+    return {u8(rounded | bitcast<u32>(wide) >> 31 << 7)};
   } else if constexpr (kSame<To, f16>) {
     f16 narrow;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<f32>(x)));
@@ -107,18 +122,36 @@ struct Lanes {
 };
 
 /// Elements that move to or from memory together. N is a power of two above 1.
-template <class T, int N, bool = kIsHalf<T>>
+template <class T, int N,
+          int kPackedSize = kIsHalf<T>   ? 2
+                            : kIsByte<T> ? 1
+                                         : 0>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack : Lanes<T, N> {};
 
 /// Halves stay in pairs until they are used, so that nothing waits for a load early.
 template <class T, int N>
-struct alignas(N < 8 ? 2 * N : 16) Pack<T, N, true> {
+struct alignas(N < 8 ? 2 * N : 16) Pack<T, N, 2> {
   u32 words[N / 2];
   DEVICE T get(int lane) const {
     u16 low, high;
     asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(words[lane / 2]));
     return {lane % 2 ? high : low};
   }
+};
+
+template <int kBytes>
+struct WordOf {
+  using Type = u32;
+};
+template <>
+struct WordOf<2> {
+  using Type = u16;
+};
+
+template <class T, int N>
+struct alignas(N < 16 ? N : 16) Pack<T, N, 1> {
+  typename WordOf<N>::Type words[(N + 3) / 4];
+  DEVICE T get(int lane) const { return bitcast<T>(u8(words[lane / 4] >> lane % 4 * 8)); }
 };
 
 template <int N, class T>
@@ -151,9 +184,17 @@ class Writer {
       peak_ = condition ? peak_ : before;
     } else if constexpr (kIsHalf<T>) {
       FOR(i, N / 2) pack.words[i] = values.v[2 * i].bits | u32{values.v[2 * i + 1].bits} << 16;
+    } else if constexpr (kIsByte<T>) {
+      pack = {};
+      FOR(i, N) pack.words[i / 4] |= u32{bitcast<u8>(convert<T>(values.v[i]))} << i % 4 * 8;
     } else {
       FOR(i, N) pack.v[i] = convert<T>(values.v[i]);
     }
+    store_packed(address, pack, condition);
+  }
+
+  template <class T, int N>
+  DEVICE void store_packed(T* address, const Pack<T, N>& pack, bool condition) {
     if (condition) *reinterpret_cast<Pack<T, N>*>(address) = pack;
   }
 
