@@ -69,10 +69,13 @@ class Selector {
     return add(instruction);
   }
 
-  ValueId fused(simd::Fused op, const std::vector<ValueId>& operands) {
-    Instruction instruction{.kind = Kind::Map, .map = simd::find_map(op)};
+  ValueId fused(simd::MapFunction function, DType dtype, const std::vector<ValueId>& operands) {
+    Instruction instruction{.kind = Kind::Map, .dtype = dtype, .map = function};
     std::ranges::copy(operands, instruction.operands.begin());
     return add(instruction);
+  }
+  ValueId fused(simd::Fused op, const std::vector<ValueId>& operands) {
+    return fused(simd::find_map(op), DType::F32, operands);
   }
 
   ValueId cast(ValueId value, DType dtype) {
@@ -132,6 +135,11 @@ class Selector {
       const simd::Elementwise& simd = simd::elementwise();
       const simd::Fold how = fold_along(tiling_.reduced);
       instruction.fold = sums_squares ? simd.sum_squares(how) : simd.fold(expr.reduce, how);
+    } else if (tiling_.reduced == kOuter &&
+               (expr.reduce == ir::ReduceOp::Min || expr.reduce == ir::ReduceOp::Max)) {
+      // These may work in place, since it does no harm to see an element twice.
+      instruction.map = simd::find_map(
+          expr.reduce == ir::ReduceOp::Min ? ScalarOp::Min : ScalarOp::Max, dtype, dtype);
     }
     return add(instruction);
   }
@@ -200,6 +208,79 @@ class Selector {
     return kNoValue;
   }
 
+  /// Where `id` is an `op` that may vanish, with an argument that `suits`, steps down to that and
+  /// gives the other. Otherwise gives `neutral`.
+  template <class Suits>
+  ValueId peel(ExprId& id, ScalarOp op, double neutral, const Suits& suits, ExprId root) {
+    const ExprId* args =
+        id == root && is_map(exprs_[id], op) ? exprs_[id].args.data() : inner(id, op);
+    for (int side = 0; args && side < (op == ScalarOp::Sub ? 1 : 2); ++side) {
+      if (!suits(args[side])) continue;
+      id = args[side];
+      return values_[args[1 - side]];
+    }
+    return real(neutral, DType::F32);
+  }
+
+  /// The instruction that widens a row of small integers to an expression, if one does.
+  const Instruction* widening(ExprId id) const {
+    const Instruction& cast = code_[values_[id]];
+    const bool matches = cast.kind == Kind::Map && cast.op == ScalarOp::Cast &&
+                         (cast.varies & kColumns) && simd::find_dequantize(cast.operand_type);
+    return matches ? &cast : nullptr;
+  }
+
+  /// Of (integers - zero) * scale + bias, with any of the three.
+  ValueId fuse_dequantize(ExprId root) {
+    const auto is_level = [&](ExprId id) { return widening(id) != nullptr; };
+    const auto is_centred = [&](ExprId id) {
+      const auto* args = inner(id, ScalarOp::Sub);
+      return is_level(args ? args[0] : id);
+    };
+    const auto is_scaled = [&](ExprId id) {
+      const auto* args = inner(id, ScalarOp::Mul);
+      return args ? is_centred(args[0]) || is_centred(args[1]) : is_centred(id);
+    };
+    const size_t size = code_.size();
+    ExprId id = root;
+    const ValueId bias = peel(id, ScalarOp::Add, -0.0, is_scaled, root);
+    const ValueId scale = peel(id, ScalarOp::Mul, 1, is_centred, root);
+    const ValueId zero = peel(id, ScalarOp::Sub, 0, is_level, root);
+    if (id == root) {
+      code_.resize(size);
+      return kNoValue;
+    }
+    const Instruction& cast = *widening(id);
+    return fused(simd::find_dequantize(cast.operand_type), DType::F32,
+                 {cast.operands[0], zero, scale, bias});
+  }
+
+  /// Of a Cast to bytes of round(x * scale) + zero, with a clamp outside or just inside the round.
+  ValueId fuse_quantize(const Expr& cast) {
+    if (cast.dtype != DType::U8 && cast.dtype != DType::I8) return kNoValue;
+    const auto* rounded = inner(cast.args[0], ScalarOp::Round);
+    auto [id, bounds] = match_clamp(binding_.group, rounded ? rounded[0] : cast.args[0], given_);
+    const float lowest = cast.dtype == DType::U8 ? 0 : -128;
+    for (float* bound : {&bounds.low, &bounds.high}) {
+      *bound = std::clamp(rounded ? std::nearbyint(*bound) : *bound, lowest, lowest + 255);
+    }
+    const auto is_rounded = [&](ExprId term) {
+      return !rounded && inner(term, ScalarOp::Round) != nullptr;
+    };
+    const ValueId zero = peel(id, ScalarOp::Add, 0, is_rounded, plan::kNoExpr);
+    if (!rounded && !is_rounded(id)) return kNoValue;
+    if (!rounded) id = exprs_[id].args[0];
+    const auto is_dense = [&](ExprId factor) { return (varies_in_tile(factor) & kColumns) != 0; };
+    if (!is_dense(id)) return kNoValue;
+    // A product that became part of another instruction stays there.
+    const bool is_plain = code_[values_[id]].op == ScalarOp::Mul;
+    const ValueId scale =
+        is_plain ? peel(id, ScalarOp::Mul, 1, is_dense, plan::kNoExpr) : real(1, DType::F32);
+    return fused(
+        simd::find_quantize(), cast.dtype,
+        {values_[id], scale, zero, real(bounds.low, DType::F32), real(bounds.high, DType::F32)});
+  }
+
   /// A padded load gives its fill itself.
   ValueId fuse_select(const Expr& select) {
     Instruction load = code_[values_[select.args[1]]];
@@ -216,7 +297,9 @@ class Selector {
   ValueId fuse(ExprId id) {
     const Expr& expr = exprs_[id];
     if (expr.op == ScalarOp::Select) return fuse_select(expr);
+    if (expr.op == ScalarOp::Cast) return fuse_quantize(expr);
     if (expr.dtype != DType::F32) return kNoValue;
+    if (const ValueId value = fuse_dequantize(id); value != kNoValue) return value;
     if (const Clamp clamp = match_clamp(binding_.group, id, given_); clamp.operand != id) {
       return fused(simd::Fused::Clamp, {values_[clamp.operand], real(clamp.bounds.low, DType::F32),
                                         real(clamp.bounds.high, DType::F32)});
@@ -229,8 +312,8 @@ class Selector {
 
   ValueId translate_map(ExprId id) {
     const Expr& expr = exprs_[id];
-    if (expr.op == ScalarOp::Cast) return cast(values_[expr.args[0]], expr.dtype);
     if (const ValueId value = fuse(id); value != kNoValue) return value;
+    if (expr.op == ScalarOp::Cast) return cast(values_[expr.args[0]], expr.dtype);
     std::vector<ValueId> operands(ir::arity(expr.op));
     for (size_t i = 0; i < operands.size(); ++i) operands[i] = values_[expr.args[i]];
     return map(expr.op, expr.dtype, operands);

@@ -116,8 +116,8 @@ void Program::allocate_storage(ScratchLayout& scratch) {
       const Kind kind = instruction.kind;
       if (kind == Kind::Literal || kind == Kind::Accumulator || kind == Kind::Store) continue;
       if (kind == Kind::Reduce) {
-        // Room for positions and values, and for the vector that a fold may touch beyond them.
-        operation.storage = scratch.take<int64_t>(2 * elements_of(instruction) + 8);
+        // Room for positions and values.
+        operation.storage = scratch.take<int64_t>(2 * (elements_of(instruction) + kFoldSlack));
         continue;
       }
       const int64_t bytes = elements_of(instruction) * instruction.element_bytes;

@@ -22,6 +22,9 @@ class Program {
  private:
   friend class TileRun;
 
+  /// A fold may touch up to a vector beyond its results.
+  static constexpr int64_t kFoldSlack = 16;
+
   /// One appearance of an instruction. A value that spans several tiles is worked out anew in each
   /// pass that needs it.
   struct Operation {

@@ -190,12 +190,16 @@ class TileRun {
     settle(id, storage);
     auto* positions = static_cast<int64_t*>(storage);
     const int64_t count = rows_ * columns_;
-    const Running running{ir::gives_position(instruction.reduce) ? positions + count : storage,
-                          positions};
+    void* values =
+        ir::gives_position(instruction.reduce) ? positions + count + Program::kFoldSlack : storage;
+    const Running running{values, positions};
     if (position == 0) start_fold(instruction.reduce, instruction.operand_type, running, count);
     const View& x = operand(instruction, 0);
     if (instruction.fold) {
       instruction.fold(x, static_cast<float*>(storage), tile_.rows, tile_.columns);
+    } else if (instruction.map) {
+      const View operands[] = {slots_[id].view, x};
+      instruction.map(operands, slots_[id].view, tile_.rows, tile_.columns);
     } else {
       scalar_fold(instruction.reduce, instruction.operand_type,
                   fold_along(program_.tiling_.reduced), x, running, tile_.rows, tile_.columns,

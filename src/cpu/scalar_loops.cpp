@@ -180,8 +180,16 @@ void scalar_fold(ReduceOp op, DType dtype, simd::Fold how, const View& x, Runnin
   const bool along_columns = how == simd::Fold::EachRow;
   const bool along_rows = how == simd::Fold::EachColumn;
   const int64_t row_step = along_columns ? 1 : (along_rows ? 0 : columns);
-  if (along_columns && dtype == DType::F32 && ir::gives_position(op)) {
-    return fold_best_of_rows(op == ReduceOp::ArgMax, x, running, rows, columns, position);
+  if (dtype == DType::F32 && ir::gives_position(op)) {
+    const bool largest = op == ReduceOp::ArgMax;
+    if (along_columns) return fold_best_of_rows(largest, x, running, rows, columns, position);
+    const auto keep_best = simd::elementwise().keep_best;
+    for (int64_t r = 0; r < rows; ++r) {
+      keep_best(largest, x.row<const float>(r), columns, position + (along_rows ? r : 0),
+                static_cast<float*>(running.values) + r * row_step,
+                running.positions + r * row_step);
+    }
+    return;
   }
   visit_arithmetic(dtype, [&]<class T>(T) {
     T* values = static_cast<T*>(running.values);

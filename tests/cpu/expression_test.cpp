@@ -80,6 +80,31 @@ TEST(CpuExpressions, CastsBetweenAllTypes) {
   }
 }
 
+TEST(CpuExpressions, QuantisesAndDequantises) {
+  const int64_t n = std::ssize(kAwkward);
+  for (const DType dtype : {DType::U8, DType::I8}) {
+    const double low = dtype == DType::U8 ? 0 : -128;
+    const auto saturate = [&](const Value& y) {
+      return map(Min, {map(Max, {y, scalar(low)}), scalar(low + 255)});
+    };
+    const Value a = input(0, DType::F32, {n, 1});
+const Value b = input(1, DType::F32, {1, n});
+const Value x = a + b;
+    const Value scale = random_constant({n}, 1);
+    const Value levels = cast(input(2, dtype, {n, n}), DType::F32);
+    const Graph graph{
+        {a, b, levels->inputs[0]},
+        {cast(saturate(unary(Round, x * 3) + 7), dtype),
+         cast(unary(Round, x * scale), dtype), cast(unary(Round, saturate(x)), dtype),
+         (levels - 3) * scale, levels * 0.5 + scale, scale - levels, levels * levels}};
+    EXPECT_TRUE(matches_reference(
+        graph,
+        {tensor_of(DType::F32, {n, 1}, kAwkward), tensor_of(DType::F32, {1, n}, kAwkward),
+         random_tensor(dtype, {n, n}, 2)},
+        1e-6));
+  }
+}
+
 TEST(CpuExpressions, SortsScansAndScattersEveryType) {
   std::vector<double> values = kAwkward;
   values.insert(values.end(), kAwkward.rbegin(), kAwkward.rend());

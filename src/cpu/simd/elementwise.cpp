@@ -130,6 +130,42 @@ int64_t find_best(bool largest, const float* x, int64_t count) {
                  : position_of_best<ReduceOp::Min>(x, count);
 }
 
+template <bool kLargest>
+HWY_INLINE void keep_vector(Vector x, hn::Mask<Floats> is_present, int64_t position, float* best,
+                            int64_t* positions) {
+  const hn::ScalableTag<int64_t> longs;
+  const Vector so_far = load(best);
+  const auto loses = hn::Or(kLargest ? x <= so_far : x >= so_far, hn::IsNaN(so_far));
+  const auto wins = hn::AndNot(loses, is_present);
+  store(hn::IfThenElse(wins, x, so_far), best);
+  const auto flags = hn::BitCast(kInts, hn::VecFromMask(kFloats, wins));
+  const auto note = [&](auto half, int64_t* to) HWY_ATTR {
+    hn::StoreU(hn::IfVecThenElse(half, hn::Set(longs, position), hn::LoadU(longs, to)), longs, to);
+  };
+  note(hn::PromoteLowerTo(longs, flags), positions);
+#if HWY_TARGET != HWY_SCALAR
+  note(hn::PromoteUpperTo(longs, flags), positions + kLanes / 2);
+#endif
+}
+
+template <bool kLargest>
+void keep_best_of(const float* x, int64_t count, int64_t position, float* best,
+                  int64_t* positions) {
+  int64_t c = 0;
+  for (; c + kLanes <= count; c += kLanes) {
+    keep_vector<kLargest>(load(x + c), hn::FirstN(kFloats, kLanes), position, best + c,
+                          positions + c);
+  }
+  if (c == count) return;
+  keep_vector<kLargest>(hn::LoadN(kFloats, x + c, count - c), hn::FirstN(kFloats, count - c),
+                        position, best + c, positions + c);
+}
+
+void keep_best(bool largest, const float* x, int64_t count, int64_t position, float* best,
+               int64_t* positions) {
+  (largest ? keep_best_of<true> : keep_best_of<false>)(x, count, position, best, positions);
+}
+
 #if HWY_TARGET != HWY_SCALAR
 HWY_INLINE void transpose_four(const float* in, int64_t from_stride, float* out,
                                int64_t to_stride) {
@@ -268,7 +304,8 @@ void softmax(float* scores, int64_t stride, int64_t rows, int64_t columns, float
 
 const Elementwise* elementwise_table() {
   static constexpr Elementwise kTable{
-      find_fold, Folder<ReduceOp::Sum, true>::find, find_best, transpose, copy, pick, softmax};
+      find_fold, Folder<ReduceOp::Sum, true>::find, find_best, keep_best, transpose, copy, pick,
+      softmax};
   return &kTable;
 }
 

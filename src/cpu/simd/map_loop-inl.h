@@ -74,7 +74,7 @@ struct Dense {
       return hn::LoadN(Format::kTag, data, count);
     } else {
       Element padded[kWidth] = {};
-      std::memcpy(padded, data, count * sizeof(Element));
+      std::memcpy(padded, data, static_cast<size_t>(count) % kWidth * sizeof(Element));
       return Format::read(padded);
     }
   }
@@ -128,14 +128,18 @@ bool map_known(const View* operands, const View& result, int64_t rows, int64_t c
   return false;
 }
 
-/// Finds out, one operand after another, which are splats.
+/// Finds out, one operand after another, which are splats, unless that is stated.
 template <auto kOp, class Out, class... Sources>
 struct MapAny {
   template <class Next, class... Rest>
   static bool run(const View* operands, const View& result, int64_t rows, int64_t columns) {
-    return operands[sizeof...(Sources)].splat
-               ? proceed<Splat<Next>, Rest...>(operands, result, rows, columns)
-               : proceed<Dense<Next>, Rest...>(operands, result, rows, columns);
+    if constexpr (std::is_same_v<Next, Splat<Plain<float>>>) {
+      return proceed<Next, Rest...>(operands, result, rows, columns);
+    } else {
+      return operands[sizeof...(Sources)].splat
+                 ? proceed<Splat<Next>, Rest...>(operands, result, rows, columns)
+                 : proceed<Dense<Next>, Rest...>(operands, result, rows, columns);
+    }
   }
 
   template <class Source, class... Rest>

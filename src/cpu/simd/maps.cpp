@@ -22,6 +22,7 @@ using ir::ScalarOp;
 using F32 = Plain<float>;
 using Bool = Bytes<uint8_t>;
 using Ints = hn::Vec<decltype(kInts)>;
+using Longs = hn::Vec<hn::ScalableTag<int64_t>>;
 
 /// Where Highway has to emulate F16, it knows neither infinity nor NaN.
 struct EmulatedHalf {
@@ -81,6 +82,10 @@ MapFunction find_logical(ScalarOp op) {
 }
 
 HWY_INLINE Vector same(Vector a) { return a; }
+template <class V>
+HWY_INLINE V same_lanes(V a) {
+  return a;
+}
 HWY_INLINE Vector to_float(Ints a) { return hn::ConvertTo(kFloats, a); }
 template <class Byte>
 HWY_INLINE Ints to_byte(Vector a) {
@@ -160,6 +165,15 @@ MapFunction find_cast(DType from, DType to) {
     if (to == DType::F8) return kUnary<to_f8, F32, Bytes<uint8_t>>;
     if (to == DType::U8) return kUnary<to_byte<uint8_t>, F32, Bytes<uint8_t>>;
     if (to == DType::I8) return kUnary<to_byte<int8_t>, F32, Bytes<int8_t>>;
+  } else if (to == DType::I32) {
+    if (from == DType::I8) return kUnary<same_lanes<Ints>, Bytes<int8_t>, Plain<int32_t>>;
+    if (from == DType::U8 || from == DType::Bool) {
+      return kUnary<same_lanes<Ints>, Bytes<uint8_t>, Plain<int32_t>>;
+    }
+  } else if (to == DType::U8 || to == DType::I8) {
+    if (from == DType::I32) return kUnary<same_lanes<Ints>, Plain<int32_t>, Bytes<uint8_t>>;
+    if (from == DType::I64) return kUnary<same_lanes<Longs>, Plain<int64_t>, Bytes<uint8_t>>;
+    if (from == DType::U8 || from == DType::I8) return kUnary<same_lanes<Flags>, Plain<uint8_t>>;
   }
   return nullptr;
 }
@@ -226,11 +240,20 @@ MapFunction find_real(ScalarOp op) {
   // clang-format on
 }
 
+template <class T>
+MapFunction find_extreme(ScalarOp op) {
+  using V = hn::Vec<hn::ScalableTag<T>>;
+  if (op == ScalarOp::Min) return kBinary<minimum<V>, Plain<T>>;
+  return op == ScalarOp::Max ? kBinary<maximum<V>, Plain<T>> : nullptr;
+}
+
 MapFunction map_for_target(ScalarOp op, DType from, DType to) {
   if (op == ScalarOp::Cast) return find_cast(from, to);
   if (from == DType::F32) return find_real(op);
   if (from == DType::I32) return Common<int32_t>::find(op);
   if (from == DType::I64) return Common<int64_t>::find(op);
+  if (from == DType::U8) return find_extreme<uint8_t>(op);
+  if (from == DType::I8) return find_extreme<int8_t>(op);
   return from == DType::Bool ? find_logical(op) : nullptr;
 }
 
@@ -261,6 +284,28 @@ MapFunction fused_for_target(Fused op) {
   return nullptr;
 }
 
+HWY_INLINE Vector dequantize(Ints a, Vector b, Vector c, Vector d) {
+  return hn::MulAdd(to_float(a) - b, c, d);
+}
+
+template <class In>
+constexpr MapFunction kDequantize = MapAny<dequantize, F32, Dense<In>>::template run<F32, F32, F32>;
+
+MapFunction dequantize_for_target(DType from) {
+  if (from == DType::U8) return kDequantize<Bytes<uint8_t>>;
+  if (from == DType::I8) return kDequantize<Bytes<int8_t>>;
+  return from == DType::I32 ? kDequantize<Plain<int32_t>> : nullptr;
+}
+
+/// Whatever integer a processor makes of NaN, its low byte is 0, as a Cast's is.
+HWY_INLINE Ints quantize(Vector a, Vector b, Vector c, Vector d, Vector e) {
+  return hn::ConvertInRangeTo(kInts, clamp(hn::Round(a * b) + c, d, e));
+}
+
+MapFunction quantize_for_target() {
+  return MapAny<quantize, Bytes<uint8_t>, Dense<F32>>::run<F32, F32, Splat<F32>, Splat<F32>>;
+}
+
 }  // namespace
 }  // namespace ingot::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -275,6 +320,14 @@ MapFunction find_map(ir::ScalarOp op, DType from, DType to) {
 
 HWY_EXPORT(fused_for_target);
 MapFunction find_map(Fused op) { return HWY_DYNAMIC_DISPATCH(fused_for_target)(op); }
+
+HWY_EXPORT(dequantize_for_target);
+MapFunction find_dequantize(DType from) {
+  return HWY_DYNAMIC_DISPATCH(dequantize_for_target)(from);
+}
+
+HWY_EXPORT(quantize_for_target);
+MapFunction find_quantize() { return HWY_DYNAMIC_DISPATCH(quantize_for_target)(); }
 
 }  // namespace ingot::cpu::simd
 #endif

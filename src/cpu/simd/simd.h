@@ -43,6 +43,10 @@ enum class Fused : uint8_t {
 /// Null where there is no vector form. `from` is the last operand's type.
 MapFunction find_map(ir::ScalarOp op, DType from, DType to);
 MapFunction find_map(Fused op);
+/// (a - b) * c + d, where a is U8, I8 or I32 and no splat. Null for other types.
+MapFunction find_dequantize(DType from);
+/// The low byte of clamp(round(a * b) + c, d, e), where a is no splat, and d and e are.
+MapFunction find_quantize();
 
 /// Combines `x` into running results.
 using FoldFunction = void (*)(const View& x, float* results, int64_t rows, int64_t columns);
@@ -56,6 +60,10 @@ struct Elementwise {
   FoldFunction (*sum_squares)(Fold how);
   /// The first position of a NaN, or else of the largest or smallest element.
   int64_t (*find_best)(bool largest, const float* x, int64_t count);
+  /// Wherever an element of `x` beats the best so far, replaces that and notes `position`. The best
+  /// are dense, with room for a vector beyond them.
+  void (*keep_best)(bool largest, const float* x, int64_t count, int64_t position, float* best,
+                    int64_t* positions);
   /// to[c][r] = from[r][c], for any type of four bytes.
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
