@@ -19,7 +19,7 @@ def default_precision(device: str) -> str:
 class Reference:
     """One model in ONNX Runtime, in FP32 on the CPU."""
 
-    def __init__(self, model: Path, threads: int = 0) -> None:
+    def __init__(self, model: Path | bytes, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
