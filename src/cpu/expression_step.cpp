@@ -33,11 +33,14 @@ class TilingSearch {
     for (const plan::Store& store : group_.stores) {
       store_strides_.push_back(binding(store.access.strides));
     }
+    find_absorbed();
     if (kept_ < rank()) consider(kept_, rank());
     constexpr int kMostColumnAxes = 3;
+    constexpr int64_t kLongRow = 100;
     for (int end = kept_; end > 0; --end) {
       for (int begin = end - 1; begin >= std::max(0, end - kMostColumnAxes); --begin) {
         consider(begin, end);
+        if (count(begin, end) >= kLongRow) break;
       }
     }
   }
@@ -57,14 +60,12 @@ class TilingSearch {
       return tiling;
     }
     const bool transposes = put_unit_stride_last(kept);
-    // A small window is walked with whole tiles of results. A long reduction fills the tile itself.
-    constexpr int64_t kLargestWindow = 200;
-    const bool is_window = rank() - kept_ > 1 && count(kept_, rank()) <= kLargestWindow;
-    tiling.reduced = is_window || count(kept_, rank()) <= 32 ? kOuter : kRows;
+    tiling.reduced = has_small_window() ? kOuter : kRows;
     tiling.rows = tiling.reduced == kRows ? reduced : kept;
     tiling.outer = tiling.reduced == kRows ? kept : reduced;
-    const int64_t wanted_rows =
-        transposes ? 32 : (tiling.reduced == kRows || columns_.size() > 1 ? 16 : 4);
+    // Rows share the work that depends on the columns alone.
+    const bool is_tall = tiling.reduced == kRows || columns_.size() > 1 || plans_columns();
+    const int64_t wanted_rows = transposes ? 32 : (is_tall ? 16 : (shares_columns() ? 4 : 1));
     fit(tiling, std::min(wanted_rows, tiling.count(kRows)), false);
     return tiling;
   }
@@ -76,12 +77,53 @@ class TilingSearch {
                            std::multiplies());
   }
 
+  /// Such a reduction is walked with whole tiles of results. A long one fills the tile itself.
+  bool has_small_window() const { return count(kept_, rank()) <= (rank() - kept_ > 1 ? 200 : 32); }
+
+  static uint32_t bits_between(int begin, int end) {
+    return ((uint64_t{1} << (end - begin)) - 1) << begin;
+  }
+  uint32_t column_bits() const { return bits_between(columns_.front(), columns_.back() + 1); }
+
+  bool plans_columns() const {
+    return std::ranges::any_of(group_.exprs, [&](const Expr& expr) {
+      return expr.kind == Expr::Kind::Load &&
+             (varies(expr.shift(), column_bits()) || varies(expr.condition(), column_bits()));
+    });
+  }
+
+  bool shares_columns() const {
+    return std::ranges::any_of(group_.exprs, [&](const Expr& expr) {
+      return expr.varies != 0 && !(expr.varies & ~column_bits());
+    });
+  }
+
+  /// Marks the sums and conjunctions whose terms an access takes one by one.
+  void find_absorbed() {
+    absorbed_.resize(group_.exprs.size());
+    const auto absorb = [&](plan::ExprId id, ir::ScalarOp op) {
+      if (id == plan::kNoExpr) return;
+      if (group_.exprs[id].kind == Expr::Kind::Map && group_.exprs[id].op == op)
+        absorbed_[id] = true;
+    };
+    for (size_t id = absorbed_.size(); id-- > 0;) {
+      const Expr& expr = group_.exprs[id];
+      if (expr.kind == Expr::Kind::Load) {
+        absorb(expr.shift(), ir::ScalarOp::Add);
+        absorb(expr.condition(), ir::ScalarOp::And);
+      } else if (absorbed_[id]) {
+        absorb(expr.args[0], expr.op);
+        absorb(expr.args[1], expr.op);
+      }
+    }
+  }
+
   void fit(Tiling& tiling, int64_t wanted_rows, bool whole_rows) const {
     const int64_t elements = tile_elements(group_, tiling.columns);
     const int64_t columns = tiling.count(kColumns);
     const int64_t piece = even_piece(columns, elements / wanted_rows, 16);
     tiling.tile_columns = whole_rows ? columns : std::min(columns, piece);
-    int64_t most_rows = std::max<int64_t>(1, elements / tiling.tile_columns);
+    int64_t most_rows = std::max(wanted_rows, elements / tiling.tile_columns);
     if (tiling.reduced != kRows) {
       const int64_t cuts = divide_up(binding_.threads_for(cycles()),
                                      tiling.reduced == kOuter ? divide_up(columns, piece) : 1);
@@ -113,12 +155,14 @@ class TilingSearch {
 
   void consider(int begin, int end) {
     const std::vector<int> columns = axes_between(begin, end);
-    const uint32_t along = ((uint64_t{1} << (end - begin)) - 1) << begin;
+    const uint32_t along = bits_between(begin, end);
+    const uint32_t down = bits_between(0, has_small_window() ? kept_ : rank()) & ~along;
     const auto length = static_cast<double>(count(begin, end));
     const double rows = std::min(8.0, static_cast<double>(count(0, rank())) / length);
     double cost = 0;
     for (size_t id = 0; id < group_.exprs.size(); ++id) {
       const Expr& expr = group_.exprs[id];
+      if (absorbed_[id]) continue;
       if (expr.kind == Expr::Kind::Reduce) {
         cost += kVectorCost + (begin == kept_ ? 4 * kRowCost : kRowCost) / length;
       } else if (!(expr.varies & along)) {
@@ -130,7 +174,7 @@ class TilingSearch {
           each = access_cost(columns, load_strides_[id], varies(expr.shift(), along),
                              expr.shift() == plan::kNoExpr && expr.condition() == plan::kNoExpr);
         }
-        cost += expr.varies & ~along ? each : each / rows;
+        cost += expr.varies & (begin == kept_ ? ~along : down) ? each : each / rows;
       }
     }
     for (size_t i = 0; i < group_.stores.size(); ++i) {
@@ -165,6 +209,7 @@ class TilingSearch {
   int kept_ = 0;
   std::vector<std::vector<int64_t>> load_strides_;  // By expression.
   std::vector<std::vector<int64_t>> store_strides_;
+  std::vector<bool> absorbed_;  // By expression.
   std::vector<int> columns_;
   double cost_ = std::numeric_limits<double>::infinity();
 };

@@ -94,10 +94,17 @@ class GemmStep final : public Step {
       describe(binding, *binding.group.as<plan::Conv>(), weights ? weights->merged_groups : 1);
     }
     blocks_ = choose_blocks(binding, problem_, patches_.has_value(), b_.has_value());
+    reads_lines_ = patches_ && patches_->overlap_along_lines() && blocks_.depth == problem_.k;
+    if (reads_lines_) fit_blocks_to_lines(patches_->shape().x.output);
     epilogue_.emplace(binding, blocks_.columns, scratch_);
     // An odd number of cache lines keeps the rows out of one another's cache sets.
-    a_stride_ = (divide_up(blocks_.depth, 16) | 1) * 16;
-    if (patches_) a_block_ = scratch_.take<float>(blocks_.rows * a_stride_);
+    a_stride_ =
+        (divide_up(reads_lines_ ? patches_->span_of(blocks_.rows) : blocks_.depth, 16) | 1) * 16;
+    if (patches_) {
+      const ConvShape& shape = patches_->shape();
+      const int64_t rows = reads_lines_ ? shape.taps() / shape.x.kernel : blocks_.rows;
+      a_block_ = scratch_.take<float>(rows * a_stride_);
+    }
     if (b_) b_block_ = scratch_.take<float>(panel_floats(blocks_.columns, blocks_.depth));
     sums_ = scratch_.take<float>(blocks_.rows * blocks_.columns);
   }
@@ -151,6 +158,35 @@ class GemmStep final : public Step {
     }
   }
 
+  void fit_blocks_to_lines(int64_t line) {
+    if (blocks_.rows >= line) {
+      blocks_.rows -= blocks_.rows % line;
+    } else if (const int64_t cuts = line / blocks_.rows; line % cuts == 0) {
+      blocks_.rows = line / cuts;
+    }
+  }
+
+  /// Makes a block line by line. The patches are never gathered, but read from copies of the
+  /// input's lines, where they overlap.
+  void multiply_lines(const Frame& frame, std::byte* scratch, const Tile& block,
+                      simd::Product product) const {
+    const ConvShape& shape = patches_->shape();
+    auto* lines = piece_at<float>(scratch, a_block_);
+    product.a = {lines, shape.x.stride * shape.channels};
+    product.depth = shape.x.kernel * shape.channels;
+    product.segments = shape.taps() / shape.x.kernel;
+    product.segment_stride = a_stride_;
+    for (int64_t row = block.row, end = row + block.rows; row < end; row += product.rows) {
+      product.rows = std::min(end - row, shape.x.output - row % shape.x.output);
+      patches_->copy_lines(shape.input.data(frame), row, product.rows, {lines, a_stride_});
+      simd_.multiply(product);
+      product.c.data += product.rows * product.c.stride;
+      for (simd::Matrix<const float>& addend : product.addends) {
+        if (addend.data) addend.data += product.rows * addend.stride;
+      }
+    }
+  }
+
   simd::Matrix<const float> rows_of_a(const Frame& frame, std::byte* scratch, int64_t matrix,
                                       const Tile& block, int64_t k, int64_t depth) const {
     if (a_) return {a_->at(frame, matrix, block.row, k), a_->row_stride};
@@ -199,7 +235,7 @@ class GemmStep final : public Step {
     for (int64_t k = 0; k < problem_.k; k += blocks_.depth) {
       product.depth = std::min(blocks_.depth, problem_.k - k);
       const bool is_last = k + product.depth == problem_.k;
-      product.a = rows_of_a(frame, scratch, matrix, block, k, product.depth);
+      if (!reads_lines_) product.a = rows_of_a(frame, scratch, matrix, block, k, product.depth);
       const bool is_unpacked = b_ && problem_.m <= simd::kUnpackedRows;
       if (is_unpacked) {
         product.b = b_->at(frame, matrix, block.column, k);
@@ -229,6 +265,8 @@ class GemmStep final : public Step {
       product.lookahead = lookahead.empty() ? nullptr : &lookahead;
       if (is_unpacked) {
         simd_.multiply_unpacked(product, b_->row_stride, b_->depth_stride);
+      } else if (reads_lines_) {
+        multiply_lines(frame, scratch, block, product);
       } else {
         simd_.multiply(product);
       }
@@ -240,6 +278,7 @@ class GemmStep final : public Step {
   const simd::Contractions& simd_ = simd::contractions();
   Problem problem_{};
   bool stacks_columns_ = false;  // Whether the products lie side by side, or one below another.
+  bool reads_lines_ = false;
   // One of each pair.
   std::optional<Matrices> a_;
   std::optional<Patches> patches_;

@@ -119,7 +119,10 @@ class Selector {
     const auto* factors = inner(expr.args[0], ScalarOp::Mul);
     const bool sums_squares =
         expr.reduce == ir::ReduceOp::Sum && factors && factors[0] == factors[1];
-    ValueId operand = values_[sums_squares ? factors[0] : expr.args[0]];
+    const ExprId term = sums_squares ? factors[0] : expr.args[0];
+    const ExprId* centred =
+        sums_squares && tiling_.reduced == kColumns ? less_splat(term) : nullptr;
+    ValueId operand = values_[centred ? centred[0] : term];
     const DType dtype = code_[operand].dtype;
     if (!(code_[operand].varies & kColumns)) {
       Instruction repeat{.kind = Kind::Map, .dtype = dtype, .varies = kTile, .operand_type = dtype};
@@ -131,10 +134,12 @@ class Selector {
     instruction.reduce = expr.reduce;
     instruction.operand_type = dtype;
     instruction.operands[0] = operand;
+    if (centred) instruction.operands[1] = values_[centred[1]];
     if (dtype == DType::F32) {
       const simd::Elementwise& simd = simd::elementwise();
       const simd::Fold how = fold_along(tiling_.reduced);
-      instruction.fold = sums_squares ? simd.sum_squares(how) : simd.fold(expr.reduce, how);
+      instruction.fold =
+          sums_squares ? simd.sum_squares(how, centred != nullptr) : simd.fold(expr.reduce, how);
     } else if (tiling_.reduced == kOuter &&
                (expr.reduce == ir::ReduceOp::Min || expr.reduce == ir::ReduceOp::Max)) {
       // These may work in place, since it does no harm to see an element twice.
@@ -151,6 +156,29 @@ class Selector {
     const bool matches = is_map(exprs_[id], op) && exprs_[id].dtype == DType::F32 &&
                          uses_[id] == 1 && code_[values_[id]].kind == Kind::Map;
     return matches ? exprs_[id].args.data() : nullptr;
+  }
+
+  bool is_splat(ExprId id) const { return !(varies_in_tile(id) & kColumns); }
+
+  /// The arguments of an F32 row less a splat, which costs its users nothing to repeat. Or null.
+  const ExprId* less_splat(ExprId id) const {
+    const Expr& expr = exprs_[id];
+    const bool matches = id != given_ && is_map(expr, ScalarOp::Sub) && expr.dtype == DType::F32 &&
+                         !is_splat(expr.args[0]) && is_splat(expr.args[1]);
+    return matches ? expr.args.data() : nullptr;
+  }
+
+  /// Of x < 0 ? x * slope : x.
+  ValueId fuse_leaky(const Expr& select) {
+    const Expr& test = exprs_[select.args[0]];
+    const ExprId x = select.args[2];
+    const auto* product = inner(select.args[1], ScalarOp::Mul);
+    if (!product || is_splat(x) || !is_map(test, ScalarOp::Less) || test.args[0] != x ||
+        exprs_[test.args[1]].kind != Expr::Kind::Literal || exprs_[test.args[1]].real != 0 ||
+        (product[0] != x && product[1] != x)) {
+      return kNoValue;
+    }
+    return fused(simd::Fused::Leaky, {values_[x], values_[product[product[0] == x]]});
   }
 
   /// Of x * gate.
@@ -270,7 +298,7 @@ class Selector {
     const ValueId zero = peel(id, ScalarOp::Add, 0, is_rounded, plan::kNoExpr);
     if (!rounded && !is_rounded(id)) return kNoValue;
     if (!rounded) id = exprs_[id].args[0];
-    const auto is_dense = [&](ExprId factor) { return (varies_in_tile(factor) & kColumns) != 0; };
+    const auto is_dense = [&](ExprId factor) { return !is_splat(factor); };
     if (!is_dense(id)) return kNoValue;
     // A product that became part of another instruction stays there.
     const bool is_plain = code_[values_[id]].op == ScalarOp::Mul;
@@ -296,7 +324,10 @@ class Selector {
   /// One instruction for an expression and some of those below it, if there is one.
   ValueId fuse(ExprId id) {
     const Expr& expr = exprs_[id];
-    if (expr.op == ScalarOp::Select) return fuse_select(expr);
+    if (expr.op == ScalarOp::Select) {
+      const ValueId leaky = fuse_leaky(expr);
+      return leaky != kNoValue ? leaky : fuse_select(expr);
+    }
     if (expr.op == ScalarOp::Cast) return fuse_quantize(expr);
     if (expr.dtype != DType::F32) return kNoValue;
     if (const ValueId value = fuse_dequantize(id); value != kNoValue) return value;
@@ -305,7 +336,15 @@ class Selector {
                                         real(clamp.bounds.high, DType::F32)});
     }
     if (expr.op == ScalarOp::Add) return fuse_sum(expr.args[0], expr.args[1]);
+    const auto* centred = less_splat(expr.args[0]);
+    if (centred && expr.op == ScalarOp::Exp) {
+      return fused(simd::Fused::SubExp, {values_[centred[0]], values_[centred[1]]});
+    }
     if (expr.op != ScalarOp::Mul) return kNoValue;
+    if (centred && is_splat(expr.args[1])) {
+      return fused(simd::Fused::SubMul,
+                   {values_[centred[0]], values_[centred[1]], values_[expr.args[1]]});
+    }
     const ValueId gated = fuse_gated(expr.args[0], expr.args[1]);
     return gated != kNoValue ? gated : fuse_gated(expr.args[1], expr.args[0]);
   }

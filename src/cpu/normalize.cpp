@@ -44,10 +44,67 @@ ir::Value placeholder(ir::Primitive primitive, DType dtype, ir::Shape shape,
   return node;
 }
 
+/// If a group copies F32 matrices [count, rows, columns] to their transposes, those three extents.
+std::optional<ir::Shape> transposed_matrices(const plan::Schedule& schedule, const Group& group) {
+  if (!group.as<plan::Pointwise>() || group.exprs.size() != 1 || group.stores.size() != 1 ||
+      group.exprs[0].kind != Expr::Kind::Load || group.extents.size() < 2 ||
+      group.extents.size() > 3) {
+    return std::nullopt;
+  }
+  const ir::Dim& rows = group.extents.back();
+  const ir::Dim& columns = group.extents.end()[-2];
+  std::vector<ir::Dim> swapped = {1, columns};
+  if (group.extents.size() == 3) swapped.insert(swapped.begin(), rows * columns);
+  const auto is_whole = [&](const Access& access, const std::vector<ir::Dim>& strides) {
+    return access.offset.is(0) && ir::same(access.strides, strides) &&
+           schedule.buffers[access.buffer].dtype == DType::F32;
+  };
+  if (!is_whole(group.exprs[0].access, swapped) ||
+      !is_whole(group.stores[0].access, dense_strides(group.extents))) {
+    return std::nullopt;
+  }
+  return ir::Shape{group.extents.size() == 3 ? group.extents[0] : 1, rows, columns};
+}
+
+/// One group for a running sum between a transposition and its inverse, if these start at `first`.
+std::optional<Group> scan_down_columns(const plan::Schedule& schedule, size_t first) {
+  if (first + 3 > schedule.groups.size()) return std::nullopt;
+  const Group* groups = &schedule.groups[first];
+  const auto* opaque = groups[1].as<plan::Opaque>();
+  const auto* scan = opaque ? opaque->node->as<prim::Scan>() : nullptr;
+  if (!scan || scan->op != ir::ReduceOp::Sum) return std::nullopt;
+  const std::optional<ir::Shape> before = transposed_matrices(schedule, groups[0]);
+  const std::optional<ir::Shape> after = transposed_matrices(schedule, groups[2]);
+  const auto has_one_reader = [&](int buffer) {
+    return schedule.buffers[buffer].kind == Buffer::Kind::Arena &&
+           std::ranges::count_if(schedule.groups, [&](const Group& group) {
+             return std::ranges::count(buffers_read(group), buffer) > 0;
+           }) == 1;
+  };
+  if (!before || !after || !ir::same(*before, ir::Shape{(*after)[0], (*after)[2], (*after)[1]}) ||
+      !ir::same((*before)[1], opaque->node->shape.back()) ||
+      !ir::same(ir::product(*before), opaque->node->size()) ||
+      groups[0].stores[0].access.buffer != opaque->operands[0] ||
+      groups[2].exprs[0].access.buffer != opaque->result || !has_one_reader(opaque->operands[0]) ||
+      !has_one_reader(opaque->result)) {
+    return std::nullopt;
+  }
+  return Group{
+      plan::Opaque{
+          opaque->node, {groups[0].exprs[0].access.buffer}, groups[2].stores[0].access.buffer},
+      *before};
+}
+
 class Normalizer {
  public:
   explicit Normalizer(const plan::Schedule& schedule) : result_{{schedule.buffers, {}}, {}} {
     for (int source = 0; source < std::ssize(schedule.groups); ++source) {
+      if (std::optional<Group> scan = scan_down_columns(schedule, source)) {
+        result_.schedule.groups.push_back(std::move(*scan));
+        result_.sources.push_back(source + 1);
+        source += 2;
+        continue;
+      }
       add(schedule.groups[source]);
       result_.sources.resize(result_.schedule.groups.size(), source);
     }

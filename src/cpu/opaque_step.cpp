@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "cpu/arithmetic.h"
+#include "cpu/simd/simd.h"
 #include "cpu/steps.h"
 #include "ir/interpreter.h"
 
@@ -73,6 +75,41 @@ class ScanStep final : public RowStep {
   std::string name() const override { return "scan"; }
 };
 
+/// A scan down the columns of matrices, which is one vector operation for each row.
+class ColumnScanStep final : public Step {
+ public:
+  ColumnScanStep(const Binding& binding, const plan::Opaque& opaque)
+      : opaque_(opaque),
+        extents_(binding(binding.group.extents)),
+        threads_(binding.threads_for(static_cast<double>(binding(opaque.node->size())) / 4)),
+        piece_(even_piece(extents_[2], divide_up(extents_[2], divide_up(threads_, extents_[0])),
+                          16)) {}
+
+  void run(Frame& frame) const override {
+    const int64_t row_bytes = extents_[2] * int64_t{sizeof(float)};
+    const int64_t pieces = divide_up(extents_[2], piece_);
+    parallel_for(extents_[0] * pieces, threads_, [&](int64_t task) {
+      const int64_t column = task % pieces * piece_;
+      const int64_t columns = std::min(piece_, extents_[2] - column);
+      const int64_t offset = task / pieces * extents_[1] * extents_[2] + column;
+      float* in = static_cast<float*>(frame.buffers[opaque_.operands[0]]) + offset;
+      float* out = static_cast<float*>(frame.buffers[opaque_.result]) + offset;
+      std::copy_n(in, columns, out);
+      const simd::View operands[] = {{out, row_bytes}, {in + extents_[2], row_bytes}};
+      add_(operands, {out + extents_[2], row_bytes}, extents_[1] - 1, columns);
+    });
+  }
+
+  std::string name() const override { return "scan columns"; }
+
+ private:
+  const plan::Opaque& opaque_;
+  simd::MapFunction add_ = simd::find_map(ir::ScalarOp::Add, DType::F32, DType::F32);
+  std::vector<int64_t> extents_;
+  int threads_;
+  int64_t piece_;
+};
+
 /// An unsigned integer that orders as the value does, with NaN last and both zeros equal.
 template <class T>
 auto sort_key(T value) {
@@ -109,21 +146,33 @@ int64_t leading_elements_read(const Binding& binding, int buffer, int64_t length
   return std::min(count, length);
 }
 
-/// Puts the `wanted` smallest of `length` keys in order at the front of `keys`.
-template <class Key, class KeyAt>
-void sort_smallest(Key* keys, size_t length, size_t wanted, const KeyAt& key_at) {
+/// Puts the `wanted` smallest of `length` keys in order at the front of `keys`. `skip(i, limit)`
+/// may pass over positions from i on whose keys are not below the limit.
+template <class Key, class KeyAt, class Skip>
+void sort_smallest(Key* keys, size_t length, size_t wanted, const KeyAt& key_at, const Skip& skip) {
+  constexpr size_t kMostInserted = 8;
+  const bool inserts = wanted <= kMostInserted;
   // Once the buffer has been full, only keys below the largest wanted one enter it.
-  const size_t capacity = std::min(length, 2 * wanted + 48);
+  const size_t capacity = inserts ? wanted : std::min(length, 2 * wanted + 48);
   for (size_t i = 0; i < capacity; ++i) keys[i] = key_at(i);
   hwy::VQSort(keys, capacity, hwy::SortAscending());
-  for (size_t i = capacity; i < length;) {
-    const Key limit = keys[wanted - 1];
-    size_t count = wanted;
-    for (; i < length && count < capacity; ++i) {
-      if (const Key key = key_at(i); key < limit) keys[count++] = key;
+  Key limit = keys[wanted - 1];
+  size_t count = wanted;
+  for (size_t i = capacity; (i = skip(i, limit)) < length; ++i) {
+    const Key key = key_at(i);
+    if (!(key < limit)) continue;
+    if (inserts) {
+      size_t place = wanted - 1;
+      for (; place > 0 && key < keys[place - 1]; --place) keys[place] = keys[place - 1];
+      keys[place] = key;
+    } else {
+      keys[count++] = key;
+      if (count < capacity) continue;
+      hwy::VQSort(keys, std::exchange(count, wanted), hwy::SortAscending());
     }
-    hwy::VQSort(keys, count, hwy::SortAscending());
+    limit = keys[wanted - 1];
   }
+  if (count > wanted) hwy::VQSort(keys, count, hwy::SortAscending());
 }
 
 /// Sorts keys that end in their position, which makes the order stable.
@@ -141,12 +190,22 @@ class SortStep final : public RowStep {
       for_each_row<T, uint64_t>(frame, [&](const T* in, uint64_t* out, int slot) {
         if (is_wide_) {
           auto* keys = piece_at<hwy::uint128_t>(frame.scratch_of(slot), wide_keys_);
-          sort_smallest(keys, length_, wanted_,
-                        [=](uint64_t i) { return hwy::uint128_t{i, sort_key(in[i]) ^ flip}; });
+          sort_smallest(
+              keys, length_, wanted_,
+              [=](uint64_t i) { return hwy::uint128_t{i, sort_key(in[i]) ^ flip}; },
+              [](size_t i, auto) { return i; });
           for (int64_t i = 0; i < wanted_; ++i) out[i] = keys[i].lo;
         } else {
-          sort_smallest(out, length_, wanted_,
-                        [=](uint64_t i) { return (sort_key(in[i]) ^ flip) << 32 | i; });
+          const auto skip = [&](size_t i, [[maybe_unused]] uint64_t limit) {
+            if constexpr (std::is_same_v<T, float>) {
+              i += simd_.skip_beaten(flip != 0, in + i, length_ - i,
+                                     in[static_cast<uint32_t>(limit)]);
+            }
+            return i;
+          };
+          sort_smallest(
+              out, length_, wanted_, [=](uint64_t i) { return (sort_key(in[i]) ^ flip) << 32 | i; },
+              skip);
           for (int64_t i = 0; i < wanted_; ++i) out[i] = static_cast<uint32_t>(out[i]);
         }
       });
@@ -156,6 +215,7 @@ class SortStep final : public RowStep {
   std::string name() const override { return "sort"; }
 
  private:
+  const simd::Elementwise& simd_ = simd::elementwise();
   int64_t wanted_;
   bool is_wide_;
   size_t wide_keys_;
@@ -195,10 +255,16 @@ class ScatterStep final : public Step {
     auto* result = static_cast<T*>(frame.buffers[opaque_.result]);
     const int64_t extent = extent_;
     const int64_t inner = inner_;
+    const bool copies_first = outer_ < threads_;
+    if (copies_first) {
+      parallel_ranges(outer_ * extent * inner, threads_, [&](int64_t begin, int64_t end, int) {
+        std::copy(x + begin, x + end, result + begin);
+      });
+    }
     parallel_ranges(outer_, threads_, [&](int64_t begin, int64_t end, int) {
       for (int64_t o = begin; o < end; ++o) {
         T* part = result + o * extent * inner;
-        std::copy_n(x + o * extent * inner, extent * inner, part);
+        if (!copies_first) std::copy_n(x + o * extent * inner, extent * inner, part);
         for (int64_t u = o * updates_ * inner, last = u + updates_ * inner; u < last;) {
           for (int64_t i = 0; i < inner; ++i, ++u) {
             if (indices[u] < 0 || indices[u] >= extent) {
@@ -222,7 +288,48 @@ class ScatterStep final : public Step {
   int threads_;
 };
 
-/// Suppression, and contractions of integers or F64.
+/// Compares each candidate with the boxes kept so far, a vector of them at a time.
+class SuppressStep final : public Step {
+ public:
+  SuppressStep(const Binding& binding, const plan::Opaque& opaque)
+      : opaque_(opaque),
+        lists_(binding(opaque.node->shape[0])),
+        length_(binding(opaque.node->shape[1])),
+        stride_((divide_up(length_, 16) | 1) * 16),
+        threads_(binding.threads_for(static_cast<double>(lists_ * length_) * 20)),
+        kept_(scratch_.take<float>(5 * stride_)) {}
+
+  void run(Frame& frame) const override {
+    const auto* boxes = static_cast<const float*>(frame.buffers[opaque_.operands[0]]);
+    const auto* candidates = static_cast<const uint8_t*>(frame.buffers[opaque_.operands[1]]);
+    const float threshold = *static_cast<const float*>(frame.buffers[opaque_.operands[2]]);
+    auto* result = static_cast<uint8_t*>(frame.buffers[opaque_.result]);
+    parallel_for(lists_, threads_, [&](int64_t list, int slot) {
+      auto* kept = piece_at<float>(frame.scratch_of(slot), kept_);
+      int64_t count = 0;
+      for (int64_t i = list * length_; i < (list + 1) * length_; ++i) {
+        const float* box = boxes + 4 * i;
+        result[i] = candidates[i] && !simd_.overlaps_any(box, kept, stride_, count, threshold);
+        if (!result[i]) continue;
+        for (int side = 0; side < 4; ++side) kept[side * stride_ + count] = box[side];
+        kept[4 * stride_ + count++] = (box[2] - box[0]) * (box[3] - box[1]);
+      }
+    });
+  }
+
+  std::string name() const override { return "suppress"; }
+
+ private:
+  const plan::Opaque& opaque_;
+  const simd::Elementwise& simd_ = simd::elementwise();
+  int64_t lists_;
+  int64_t length_;
+  int64_t stride_;
+  int threads_;
+  size_t kept_;
+};
+
+/// Contractions of integers or F64.
 class ReferenceStep final : public Step {
  public:
   explicit ReferenceStep(const plan::Opaque& opaque) : opaque_(opaque) {}
@@ -248,6 +355,10 @@ class ReferenceStep final : public Step {
 
 std::unique_ptr<Step> make_opaque_step(const Binding& binding) {
   const plan::Opaque& opaque = *binding.group.as<plan::Opaque>();
+  if (opaque.node->is<prim::Scan>() && binding.group.extents.size() == 3) {
+    return std::make_unique<ColumnScanStep>(binding, opaque);
+  }
+  if (opaque.node->is<prim::Suppress>()) return std::make_unique<SuppressStep>(binding, opaque);
   if (opaque.node->is<prim::Scan>()) return std::make_unique<ScanStep>(binding, opaque);
   if (opaque.node->is<prim::ArgSort>()) return std::make_unique<SortStep>(binding, opaque);
   if (opaque.node->is<prim::Scatter>()) return std::make_unique<ScatterStep>(binding, opaque);

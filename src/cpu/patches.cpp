@@ -74,6 +74,42 @@ void Patches::gather(const float* input, int64_t row, int64_t rows, int64_t colu
   }
 }
 
+bool Patches::overlap_along_lines() const {
+  constexpr int64_t kShortestLine = 12;
+  const ConvShape::Axis& x = shape_.x;
+  return taps_adjoin_ && x.dilation == 1 && x.kernel > x.stride && x.output >= kShortestLine;
+}
+
+int64_t Patches::span_of(int64_t count) const {
+  return ((count - 1) * shape_.x.stride + shape_.x.kernel) * shape_.channels;
+}
+
+void Patches::copy_lines(const float* input, int64_t row, int64_t count,
+                         simd::Matrix<float> lines) const {
+  const auto& [z, y, x] = std::tie(shape_.z, shape_.y, shape_.x);
+  const int64_t line = row / x.output;
+  const int64_t plane = line / y.output;
+  const int64_t span = span_of(count);
+  const int64_t left = x.source(row % x.output, 0) * x.pitch;
+  const int64_t begin = std::clamp<int64_t>(-left, 0, span);
+  const int64_t end = std::clamp(x.input * x.pitch - left, begin, span);
+  input += plane / z.output * shape_.input.strides[0];
+  for (int64_t tap_z = 0; tap_z < z.kernel; ++tap_z) {
+    for (int64_t tap_y = 0; tap_y < y.kernel; ++tap_y, lines.data += lines.stride) {
+      const int64_t from_z = source(z, plane % z.output, tap_z);
+      const int64_t from_y = source(y, line % y.output, tap_y);
+      if (from_z < 0 || from_y < 0) {
+        std::fill_n(lines.data, span, 0.0F);
+        continue;
+      }
+      std::fill_n(lines.data, begin, 0.0F);
+      simd_.copy(input + (from_z * z.pitch + from_y * y.pitch + left + begin), 0,
+                 lines.data + begin, 0, 1, end - begin);
+      std::fill(lines.data + end, lines.data + span, 0.0F);
+    }
+  }
+}
+
 void Patches::gather_line(const float* line, int64_t first, int64_t count, Stretch stretch,
                           int64_t last_tap, simd::Matrix<float> block) const {
   const ConvShape::Axis& x = shape_.x;

@@ -18,6 +18,13 @@ class Patches {
   void gather(const float* input, int64_t row, int64_t rows, int64_t column, int64_t columns,
               simd::Matrix<float> block) const;
 
+  /// Whether the patches along a line overlap so that `copy_lines` can serve them all.
+  bool overlap_along_lines() const;
+  /// What `count` neighbouring patches cover of one input line, in floats.
+  int64_t span_of(int64_t count) const;
+  /// Copies that much of each line that these patches of one output line cover, with its padding.
+  void copy_lines(const float* input, int64_t row, int64_t count, simd::Matrix<float> lines) const;
+
  private:
   /// Columns that are neighbours in the input too: some channels of a tap, or of several along x.
   struct Stretch {

@@ -76,8 +76,8 @@ void Program::pair_stores(Pass& pass) const {
     const uint8_t varies = code_[stored].varies;
     const bool fills_tile = (varies & kColumns) && ((varies & kRows) || tiling_.count(kRows) == 1);
     const auto source = std::ranges::find(pass.operations, stored, &Operation::value);
-    if (code_[stored].kind == Kind::Map && fills_tile && source != pass.operations.end() &&
-        source->store == kNoValue) {
+    const bool is_made = code_[stored].kind == Kind::Map || code_[stored].kind == Kind::Load;
+    if (is_made && fills_tile && source != pass.operations.end() && source->store == kNoValue) {
       source->store = operation.store = operation.value;
     }
   }

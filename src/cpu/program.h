@@ -30,7 +30,7 @@ class Program {
   struct Operation {
     ValueId value;
     size_t storage = 0;
-    /// In a Map and in the Store whose destination may serve as its storage: that Store.
+    /// In a Map or Load, and in the Store whose destination may serve as its storage: that Store.
     ValueId store = kNoValue;
   };
   struct Pass {

@@ -14,6 +14,7 @@ using Kind = Instruction::Kind;
 using enum Instruction::Operand;
 
 constexpr int64_t kMasked = std::numeric_limits<int64_t>::min();
+constexpr int64_t kShortestRun = 12;
 
 /// The shifts of an access that has none.
 std::array<int64_t, Program::kMaxColumns> no_shifts;
@@ -39,21 +40,25 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
   const bool is_linear = from.view.data && to.view.data;
   const int64_t from_stride = from.view.row_bytes / int64_t{sizeof(T)};
   const int64_t to_stride = to.view.row_bytes / int64_t{sizeof(T)};
+  if constexpr (sizeof(T) == 1 || sizeof(T) == sizeof(float)) {
+    using Lane = std::conditional_t<sizeof(T) == 1, uint8_t, float>;
+    if (is_linear && count > 1 && rows > 1) {
+      const auto transpose =
+          std::get<sizeof(T) != 1>(std::pair(simd.transpose_bytes, simd.transpose));
+      const Lane* source = from.view.row<Lane>(0) + from.first;
+      Lane* target = to.view.row<Lane>(0) + to.first;
+      if (from_stride == 1 && to.step == 1 && from.step != 1) {
+        return transpose(source, from.step, target, to_stride, count, rows);
+      }
+      if (to_stride == 1 && from.step == 1 && to.step != 1) {
+        return transpose(source, from_stride, target, to.step, rows, count);
+      }
+    }
+  }
   if constexpr (sizeof(T) == sizeof(float)) {
-    if (to.view.data && count > 1) {
-      float* target = to.view.row<float>(0) + to.first;
-      if (to.step == 1 && (from.step == 1 || from.step == 2)) {
-        return simd.pick(from.view, from.first, from.step, target, to_stride, rows, count,
-                         std::bit_cast<float>(fill));
-      }
-      if (is_linear && from_stride == 1 && to.step == 1) {
-        return simd.transpose(from.view.row<float>(0) + from.first, from.step, target, to_stride,
-                              count, rows);
-      }
-      if (is_linear && to_stride == 1 && from.step == 1) {
-        return simd.transpose(from.view.row<float>(0) + from.first, from_stride, target, to.step,
-                              rows, count);
-      }
+    if (to.view.data && count > 1 && to.step == 1 && (from.step == 1 || from.step == 2)) {
+      return simd.pick(from.view, from.first, from.step, to.view.row<float>(0) + to.first,
+                       to_stride, rows, count, std::bit_cast<float>(fill));
     }
   }
   // The inner loop goes down the rows where they lie closer together than the columns.
@@ -70,7 +75,7 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
     const T* source = from.view.row<const T>(r);
     T* target = to.view.row<T>(r) + to.first;
     if (!source) {
-      std::fill_n(target, count, fill);
+      for (int64_t c = 0; c < count; ++c) target[c] = fill;
     } else if (from.step == 1 && to.step == 1 && count > 4) {
       std::memcpy(target, source + from.first, count * sizeof(T));
     } else {
@@ -119,10 +124,10 @@ class TileRun {
           reduce(id, storage, reduced_position);
           break;
         case Kind::Load:
-          transfer(id, storage);
+          transfer(id, storage, operation.store);
           break;
         case Kind::Store:
-          if (operation.store == kNoValue || !slots_[id].is_stored) transfer(id, storage);
+          if (operation.store == kNoValue || !slots_[id].is_stored) transfer(id, storage, kNoValue);
           break;
       }
     }
@@ -152,14 +157,17 @@ class TileRun {
     }
   }
 
+  /// Makes a value's home the destination of its store, if any, or else its register.
+  const View& settle(ValueId id, void* storage, ValueId store) {
+    if (store == kNoValue || !(slots_[store].is_stored = has_dense_rows(code_[store]))) {
+      return settle(id, storage);
+    }
+    return slots_[id].view = locate(store, nullptr);
+  }
+
   void map(ValueId id, void* storage, ValueId store) {
     const Instruction& instruction = code_[id];
-    View& result = slots_[id].view;
-    if (store != kNoValue && (slots_[store].is_stored = has_dense_rows(code_[store]))) {
-      result = locate(store, nullptr);
-    } else {
-      settle(id, storage);
-    }
+    const View& result = settle(id, storage, store);
 
     // Where the rows of everything follow one another, one long row is quicker.
     const auto is_flat = [&](const View& view, int64_t element_bytes) {
@@ -196,7 +204,8 @@ class TileRun {
     if (position == 0) start_fold(instruction.reduce, instruction.operand_type, running, count);
     const View& x = operand(instruction, 0);
     if (instruction.fold) {
-      instruction.fold(x, static_cast<float*>(storage), tile_.rows, tile_.columns);
+      const View operands[] = {x, operand(instruction, instruction.operands[1] != kNoValue)};
+      instruction.fold(operands, static_cast<float*>(storage), tile_.rows, tile_.columns);
     } else if (instruction.map) {
       const View operands[] = {slots_[id].view, x};
       instruction.map(operands, slots_[id].view, tile_.rows, tile_.columns);
@@ -251,21 +260,21 @@ class TileRun {
     return {nullptr, 0, table};
   }
 
-  void transfer(ValueId id, void* storage) {
+  void transfer(ValueId id, void* storage, ValueId store) {
     switch (code_[id].element_bytes) {
       case 1:
-        return transfer_as<uint8_t>(id, storage);
+        return transfer_as<uint8_t>(id, storage, store);
       case 2:
-        return transfer_as<uint16_t>(id, storage);
+        return transfer_as<uint16_t>(id, storage, store);
       case 4:
-        return transfer_as<uint32_t>(id, storage);
+        return transfer_as<uint32_t>(id, storage, store);
       default:
-        return transfer_as<uint64_t>(id, storage);
+        return transfer_as<uint64_t>(id, storage, store);
     }
   }
 
   template <class T>
-  void transfer_as(ValueId id, void* storage) {
+  void transfer_as(ValueId id, void* storage, ValueId store) {
     const Instruction& access = code_[id];
     if (access.kind == Kind::Store) {
       copy<T>(access, locate(id, nullptr), operand(access, kStored));
@@ -274,8 +283,10 @@ class TileRun {
       if (access.has(kRowCondition))
         std::fill_n(static_cast<T*>(storage), columns_, fill_of<T>(access));
       slots_[id].view = locate(id, storage);
+      if (store != kNoValue) slots_[store].is_stored = false;
     } else {
-      copy<T>(access, locate(id, nullptr), settle(id, storage));
+      const View& tile = settle(id, storage, store);
+      copy<T>(access, locate(id, nullptr), tile);
     }
   }
 
@@ -293,40 +304,69 @@ class TileRun {
         copy_columns<T>(program_.simd_, in_memory, in_tile, rows_, count, fill_of<T>(access));
       }
     };
-    constexpr int64_t kShortestRun = 12;
+    const auto fill_run = [&](int64_t c, int64_t count) {
+      for (int64_t r = 0; r < rows_; ++r) {
+        T* target = tile.row<T>(r) + c;
+        if (count == 1) {
+          *target = fill_of<T>(access);
+        } else {
+          std::fill_n(target, count, fill_of<T>(access));
+        }
+      }
+    };
     const bool has_long_runs = columns.is_linear() || columns.run(0).length >= kShortestRun;
     if (access.has_plain_columns() && has_long_runs) {
       return columns.for_each_run(first, columns_, [&](int64_t c, int64_t offset, int64_t count) {
         copy_run(c, offset, columns.step(), count);
       });
     }
+    const bool varies_by_element = access.has(kElementShift) || access.has(kElementCondition);
+    if (!access.has(kColumnShift) && !varies_by_element && columns.is_linear()) {
+      // Only a condition on the columns, as from a pad or a concat.
+      const auto* condition = operand(access, kColumnCondition).row<const uint8_t>(0);
+      for (int64_t c = 0, end = 0; c < columns_; c = end) {
+        const void* change = std::memchr(condition + c, !condition[c], columns_ - c);
+        end = change ? static_cast<const uint8_t*>(change) - condition : columns_;
+        condition[c] ? copy_run(c, origin + c * columns.step(), columns.step(), end - c)
+                     : fill_run(c, end - c);
+      }
+      return;
+    }
 
-    columns.offsets(first, nullptr, columns_, offsets_);
+    find_offsets(access, first);
+    const int64_t step = access.has(kColumnShift) ? 1 : columns.step();
+    if (varies_by_element || access.kind == Kind::Store || !forms_runs(step)) {
+      return copy_elements<T>(access, memory, tile, origin);
+    }
+    for (int64_t c = 0, end = 0; c < columns_; c = end) {
+      for (end = c + 1; end < columns_ && continues(end, step);) ++end;
+      offsets_[c] == kMasked ? fill_run(c, end - c) : copy_run(c, offsets_[c], step, end - c);
+    }
+  }
+
+  void find_offsets(const Instruction& access, int64_t first) {
+    int64_t* offsets = offsets_;
+    const int64_t columns = columns_;
+    access.address.columns.offsets(first, nullptr, columns, offsets);
     if (access.has(kColumnShift)) {
       const auto* shift = operand(access, kColumnShift).row<const int64_t>(0);
-      for (int64_t c = 0; c < columns_; ++c) offsets_[c] += shift[c];
+      for (int64_t c = 0; c < columns; ++c) offsets[c] += shift[c];
     }
     if (access.has(kColumnCondition)) {
       const auto* condition = operand(access, kColumnCondition).row<const uint8_t>(0);
-      for (int64_t c = 0; c < columns_; ++c) {
-        if (!condition[c]) offsets_[c] = kMasked;
-      }
+      for (int64_t c = 0; c < columns; ++c) offsets[c] = condition[c] ? offsets[c] : kMasked;
     }
-    if (!has_long_runs || access.has(kColumnShift) || access.has(kElementShift) ||
-        access.has(kElementCondition)) {
-      return copy_elements<T>(access, memory, tile, origin);
-    }
-    // A load with only a condition on its columns, as from a pad or a concat, goes by runs.
-    for (int64_t c = 0, end = 0; c < columns_; c = end) {
-      const int64_t step = offsets_[c] == kMasked ? 0 : columns.step();
-      for (end = c + 1; end < columns_ && offsets_[end] == offsets_[end - 1] + step;) ++end;
-      if (offsets_[c] == kMasked) {
-        copy_columns<T>(program_.simd_, {View{}, 0, 1}, {tile, c, 1}, rows_, end - c,
-                        fill_of<T>(access));
-      } else {
-        copy_run(c, offsets_[c], step, end - c);
-      }
-    }
+  }
+
+  bool continues(int64_t c, int64_t step) const {
+    return offsets_[c] == (offsets_[c - 1] == kMasked ? kMasked : offsets_[c - 1] + step);
+  }
+
+  /// Whether the offsets make few enough runs to be copied by those.
+  bool forms_runs(int64_t step) const {
+    int64_t left = rows_ < 4 ? 0 : columns_ / kShortestRun;
+    for (int64_t c = 1; c < columns_ && left > 0; ++c) left -= !continues(c, step);
+    return left > 0;
   }
 
   template <class T>
@@ -334,30 +374,36 @@ class TileRun {
                      int64_t origin) {
     const int64_t* offsets = offsets_;
     const int64_t columns = columns_;
-    const bool is_plain_gather = access.kind == Kind::Load && !access.has(kElementShift) &&
-                                 !access.has(kElementCondition) && !access.has(kColumnCondition);
+    const bool has_conditions = access.has(kElementCondition) || access.has(kColumnCondition);
+    const T fill = fill_of<T>(access);
     for (int64_t r = 0; r < rows_; ++r) {
       T* there = memory.row<T>(r);
       T* here = tile.row<T>(r);
-      if (is_plain_gather && there) {
-        for (int64_t c = 0; c < columns; ++c) here[c] = there[offsets[c] - origin];
+      if (!there) {
+        std::fill_n(here, columns, fill);
         continue;
       }
+      there -= origin;
       const int64_t* shift = access.has(kElementShift)
                                  ? operand(access, kElementShift).row<const int64_t>(r)
                                  : no_shifts.data();
       if (access.kind == Kind::Store) {
+        const int64_t step = !tile.splat;
+        for (int64_t c = 0; c < columns; ++c) there[offsets[c] + shift[c]] = here[c * step];
+      } else if (has_conditions) {
+        const uint8_t* condition = access.has(kElementCondition)
+                                       ? operand(access, kElementCondition).row<const uint8_t>(r)
+                                       : nullptr;
         for (int64_t c = 0; c < columns; ++c) {
-          there[offsets[c] - origin + shift[c]] = here[tile.splat ? 0 : c];
+          const bool is_valid = offsets[c] != kMasked && (!condition || condition[c]);
+          here[c] = is_valid ? there[offsets[c] + shift[c]] : fill;
         }
-        continue;
-      }
-      const uint8_t* condition = access.has(kElementCondition)
-                                     ? operand(access, kElementCondition).row<const uint8_t>(r)
-                                     : nullptr;
-      for (int64_t c = 0; c < columns; ++c) {
-        const bool is_valid = there && offsets[c] != kMasked && (!condition || condition[c]);
-        here[c] = is_valid ? there[offsets[c] - origin + shift[c]] : fill_of<T>(access);
+      } else if (access.has(kElementShift)) {
+#pragma GCC unroll 4
+        for (int64_t c = 0; c < columns; ++c) here[c] = there[offsets[c] + shift[c]];
+      } else {
+#pragma GCC unroll 4
+        for (int64_t c = 0; c < columns; ++c) here[c] = there[offsets[c]];
       }
     }
   }

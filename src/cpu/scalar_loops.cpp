@@ -1,6 +1,9 @@
 #include "cpu/scalar_loops.h"
 
+#include <hwy/base.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "cpu/arithmetic.h"
 #include "ir/scalar_math.h"
@@ -25,6 +28,7 @@ struct Loop {
     for (int64_t r = 0; r < rows; ++r) {
       const In* a = operands[0].row<const In>(r);
       Out* out = result.row<Out>(r);
+#pragma GCC unroll 2
       for (Out* end = out + columns; out != end; ++out, a += step) *out = function(*a);
     }
   }
@@ -59,6 +63,26 @@ struct Loop {
   }
 };
 
+template <class T>
+void divide(ScalarOp op, DType dtype, const Loop& loop) {
+  const auto exactly = [=](T a, T b) -> T {
+    return ir::apply(op, dtype, static_cast<int64_t>(a), static_cast<int64_t>(b));
+  };
+  const View& divisors = loop.operands[1];
+  const bool has_one_divisor = divisors.splat && !divisors.row_table && divisors.row_bytes == 0;
+  if (has_one_divisor && *divisors.row<const T>(0) > 0) {
+    const hwy::Divisor64 by(*divisors.row<const T>(0));
+    return loop.binary<T>([=](T a, T b) -> T {
+      if (std::cmp_less(a, 0)) return exactly(a, b);
+      return op == ScalarOp::Rem ? by.Remainder(a) : by.Divide(a);
+    });
+  }
+  loop.binary<T>([=](T a, T b) -> T {
+    if (b > 0 && op == ScalarOp::Rem) return a % b;
+    return b > 0 && (op == ScalarOp::Div || a > 0) ? a / b : exactly(a, b);
+  });
+}
+
 /// The cheap operations get a loop of their own.
 template <class T>
 bool map_common(ScalarOp op, DType dtype, const Loop& loop) {
@@ -77,12 +101,10 @@ bool map_common(ScalarOp op, DType dtype, const Loop& loop) {
   if constexpr (std::is_integral_v<T>) {
     if (op == ScalarOp::And) return binary([](T a, T b) -> T { return a & b; });
     if (op == ScalarOp::Or) return binary([](T a, T b) -> T { return a | b; });
+    if (op == ScalarOp::Xor) return binary([](T a, T b) -> T { return a ^ b; });
     if (op == ScalarOp::Div || op == ScalarOp::FloorDiv || op == ScalarOp::Rem) {
-      return binary([=](T a, T b) -> T {
-        if (b > 0 && op == ScalarOp::Rem) return a % b;
-        if (b > 0 && (op == ScalarOp::Div || a > 0)) return a / b;
-        return ir::apply(op, dtype, static_cast<int64_t>(a), static_cast<int64_t>(b));
-      });
+      divide<T>(op, dtype, loop);
+      return true;
     }
   }
   return false;
@@ -106,6 +128,9 @@ void map_arithmetic(ScalarOp op, DType dtype, const Loop& loop) {
 /// As in the reference interpreter, a float reaches 16 or 32 bits by way of I64, and so wraps.
 template <class To, class From>
 To cast(From value) {
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int64_t>) {
+    if (std::abs(value) < 0x1p63F) return static_cast<To>(value);
+  }
   if constexpr (std::is_integral_v<To> && (sizeof(To) == 2 || sizeof(To) == 4)) {
     return static_cast<To>(ir::convert<int64_t>(value));
   } else {
@@ -116,7 +141,9 @@ To cast(From value) {
 bool check_indices(const Loop& loop) {
   bool failed = false;
   loop.binary<int64_t>([&](int64_t index, int64_t extent) -> int64_t {
-    if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
+    index += index < 0 ? extent : 0;
+    if (static_cast<uint64_t>(index) < static_cast<uint64_t>(extent)) [[likely]]
+      return index;
     failed = true;
     return 0;
   });

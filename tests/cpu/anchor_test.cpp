@@ -88,6 +88,8 @@ TEST(CpuAnchors, ReadsTheOtherOperandInPlaceForFewRows) {
 
 TEST(CpuAnchors, ConvolvesAsAProduct) {
   expect_conv("gemm", {2, 9, 11, 3}, {20, 7, 7, 3}, 2, 1, 3);
+  expect_conv("gemm", {2, 9, 41, 3}, {20, 7, 7, 3}, 2, 1, 3);
+  expect_conv("gemm", {1, 3, 4, 13, 1}, {2, 2, 3, 5, 1}, 1, 1, 6);
   expect_conv("gemm", {2, 5, 4, 19}, {33, 1, 1, 19}, 1, 1, 0);
   expect_conv("gemm", {1, 7, 7, 19}, {5, 1, 1, 19}, 2, 1, 1);
   expect_conv("gemm", {1, 8, 9, 50}, {6, 3, 3, 50}, 2, 2, 2);

@@ -88,15 +88,15 @@ TEST(CpuExpressions, QuantisesAndDequantises) {
       return map(Min, {map(Max, {y, scalar(low)}), scalar(low + 255)});
     };
     const Value a = input(0, DType::F32, {n, 1});
-const Value b = input(1, DType::F32, {1, n});
-const Value x = a + b;
+    const Value b = input(1, DType::F32, {1, n});
+    const Value x = a + b;
     const Value scale = random_constant({n}, 1);
     const Value levels = cast(input(2, dtype, {n, n}), DType::F32);
     const Graph graph{
         {a, b, levels->inputs[0]},
-        {cast(saturate(unary(Round, x * 3) + 7), dtype),
-         cast(unary(Round, x * scale), dtype), cast(unary(Round, saturate(x)), dtype),
-         (levels - 3) * scale, levels * 0.5 + scale, scale - levels, levels * levels}};
+        {cast(saturate(unary(Round, x * 3) + 7), dtype), cast(unary(Round, x * scale), dtype),
+         cast(unary(Round, saturate(x)), dtype), (levels - 3) * scale, levels * 0.5 + scale,
+         scale - levels, levels * levels}};
     EXPECT_TRUE(matches_reference(
         graph,
         {tensor_of(DType::F32, {n, 1}, kAwkward), tensor_of(DType::F32, {1, n}, kAwkward),
@@ -125,7 +125,58 @@ TEST(CpuExpressions, SortsOnlyWhatIsRead) {
   for (const DType dtype : {DType::F32, DType::I64}) {
     const Value x = input(0, dtype, {3, 2000});
     EXPECT_TRUE(matches_reference(
-        {{x}, {slice(arg_sort(x, true), 1, 2, 5), slice(arg_sort(x, false), 1, 300, 100, -3)}}));
+        {{x},
+         {slice(arg_sort(x, true), 1, 2, 5), slice(arg_sort(x + x, false), 1, 0, 1),
+          slice(arg_sort(x, false), 1, 300, 100, -3)}}));
+  }
+}
+
+TEST(CpuExpressions, FindsTheBestFewAmongNanAndTies) {
+  std::vector<double> values;
+  for (int i = 0; i < 5; ++i) values.insert(values.end(), kAwkward.begin(), kAwkward.end());
+  const Value x = input(0, DType::F32, {values.size()});
+  for (const int count : {1, 7, 12}) {
+    EXPECT_TRUE(matches_reference(
+        {{x}, {slice(arg_sort(x, true), 0, 0, count), slice(arg_sort(x, false), 0, 0, count)}},
+        {tensor_of(DType::F32, {std::ssize(values)}, values)}));
+  }
+}
+
+TEST(CpuExpressions, SumsDownColumnsWithoutTransposing) {
+  for (const Shape& shape : {Shape{3, 40, 21}, Shape{1, 300, 170}}) {
+    const Value x = input(0, DType::F32, shape);
+    const Graph graph{{x}, {transpose(scan(ReduceOp::Sum, transpose(x, {0, 2, 1})), {0, 2, 1})}};
+    EXPECT_TRUE(matches_reference(graph));
+    EXPECT_EQ(kernels_of(graph).find("tiles"), std::string::npos);
+  }
+}
+
+TEST(CpuExpressions, SuppressesOverlappingBoxes) {
+  const Value corners = input(0, DType::F32, {3, 150, 2});
+  const Value sizes = input(1, DType::F32, {3, 150, 2});
+  const Value candidates = input(2, DType::Bool, {3, 150});
+  const Value boxes = concat({corners, corners + unary(Abs, sizes)}, 2);
+  EXPECT_TRUE(matches_reference(
+      {{corners, sizes, candidates}, {suppress(boxes, candidates, scalar(0.2))}}));
+}
+
+TEST(CpuExpressions, NormalisesRowsOfAnyLength) {
+  for (const Shape& shape : {Shape{50, 3}, Shape{11, 77}, Shape{2, 9000}}) {
+    const Value x = input(0, DType::F32, shape);
+    const Value centred = x - reduce(ReduceOp::Max, x, {1});
+    const Value y = centred * unary(Rsqrt, reduce(ReduceOp::Sum, centred * centred, {1}));
+    EXPECT_TRUE(matches_reference({{x}, {y, select(map(Less, {x, scalar(0)}), x * y, x)}}));
+  }
+}
+
+TEST(CpuExpressions, InterleavesChannels) {
+  for (const DType dtype : {DType::F32, DType::U8}) {
+    for (const int channels : {2, 3, 4, 5}) {
+      const Value pixels = input(0, dtype, {301, channels});
+      const Value planes = input(1, dtype, {channels, 301});
+      EXPECT_TRUE(matches_reference(
+          {{pixels, planes}, {transpose(pixels, {1, 0}), transpose(planes, {1, 0})}}));
+    }
   }
 }
 

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/contractions.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/winograd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::simd::HWY_NAMESPACE {
@@ -110,25 +110,30 @@ struct MicroKernel {
       for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
     }
     const int64_t stride = product.a.stride;
-    const float* a = patch.a;
+    const float* segment = patch.a;
     patch.a += kRows * stride;
-    const float* a3 = kRows > 3 ? a + 3 * stride : a;
     const float* b = patch.b;
     const char*& prefetch = patch.prefetch;
     const int64_t prefetch_step = patch.prefetch_step;
-    for (int64_t left = product.depth >> 2; left > 0; --left, a += 4, a3 += 4, b += 4 * kWidth) {
-      INGOT_UNROLL
-      for (int k = 0; k < 4; ++k) {
-        if (k < kVectors) {
-          __builtin_prefetch(prefetch, 0, 2);
-          prefetch += prefetch_step;
+    int64_t segments = product.segments;
+    do {
+      const float* a = segment;
+      const float* a3 = kRows > 3 ? a + 3 * stride : a;
+      for (int64_t left = product.depth >> 2; left > 0; --left, a += 4, a3 += 4, b += 4 * kWidth) {
+        INGOT_UNROLL
+        for (int k = 0; k < 4; ++k) {
+          if (k < kVectors) {
+            __builtin_prefetch(prefetch, 0, 2);
+            prefetch += prefetch_step;
+          }
+          step(sums, a + k, a3 + k, stride, b + k * kWidth);
         }
-        step(sums, a + k, a3 + k, stride, b + k * kWidth);
       }
-    }
-    for (int64_t left = product.depth & 3; left > 0; --left, ++a, ++a3, b += kWidth) {
-      step(sums, a, a3, stride, b);
-    }
+      for (int64_t left = product.depth & 3; left > 0; --left, ++a, ++a3, b += kWidth) {
+        step(sums, a, a3, stride, b);
+      }
+      segment += product.segment_stride;
+    } while (HWY_UNLIKELY(--segments > 0));
     if (patch.last_lanes == kLanes) {
       finish<false>(sums, product, patch);
     } else {
@@ -150,7 +155,7 @@ constexpr auto micro_kernels(std::index_sequence<kIndices...> /*indices*/) {
   return std::array{&MicroKernel<kIndices % kProductRows + 1, kIndices / kProductRows + 1>::run...};
 }
 
-void multiply(const Product& product) {
+void multiply_panels(const Product& product) {
   static constexpr auto kKernels =
       micro_kernels(std::make_index_sequence<kProductRows * kPanelVectors>());
   // Patches of nearly equal height, since a low one leaves the multipliers waiting.
@@ -185,20 +190,26 @@ HWY_INLINE Vector load_up_to(const float* from, int64_t count) {
   return count >= kLanes ? load(from) : hn::LoadN(kFloats, from, count);
 }
 
+HWY_INLINE void store_up_to(Vector x, float* to, int64_t count) {
+  count >= kLanes ? store(x, to) : hn::StoreN(x, kFloats, to, count);
+}
+
 /// sums[i] += x . (row i of the matrix)
 template <int kCount>
 HWY_INLINE void add_dots(const float* x, Matrix<const float> rows, int64_t length, float* sums) {
   Vector parts[kCount];
   INGOT_UNROLL
   for (Vector& part : parts) part = splat(0);
-  for (int64_t k = 0; k < length; k += kLanes) {
-    const Vector factor = load_up_to(x + k, length - k);
+  const auto add = [&](int64_t k, int64_t count) HWY_ATTR __attribute__((always_inline)) {
+    const Vector factor = load_up_to(x + k, count);
     INGOT_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      parts[i] =
-          hn::MulAdd(factor, load_up_to(rows.data + i * rows.stride + k, length - k), parts[i]);
+      parts[i] = hn::MulAdd(factor, load_up_to(rows.data + i * rows.stride + k, count), parts[i]);
     }
-  }
+  };
+  int64_t k = 0;
+  for (; k + kLanes <= length; k += kLanes) add(k, kLanes);
+  if (k < length) add(k, length - k);
   INGOT_UNROLL
   for (int i = 0; i < kCount; ++i) sums[i] += hn::ReduceSum(kFloats, parts[i]);
 }
@@ -210,18 +221,57 @@ HWY_INLINE void add_multiples(const float* x, Matrix<const float> rows, int64_t 
   Vector factors[kCount];
   INGOT_UNROLL
   for (int i = 0; i < kCount; ++i) factors[i] = splat(x[i]);
-  for (int64_t c = 0; c < length; c += kLanes) {
+  const auto add = [&](int64_t c, int64_t count) HWY_ATTR __attribute__((always_inline)) {
     Vector sum = splat(0);
     INGOT_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      sum = hn::MulAdd(factors[i], load_up_to(rows.data + i * rows.stride + c, length - c), sum);
+      sum = hn::MulAdd(factors[i], load_up_to(rows.data + i * rows.stride + c, count), sum);
     }
-    hn::StoreN(sum + load_up_to(sums + c, length - c), kFloats, sums + c, length - c);
+    store_up_to(sum + load_up_to(sums + c, count), sums + c, count);
+  };
+  int64_t c = 0;
+  for (; c + kLanes <= length; c += kLanes) add(c, kLanes);
+  if (c < length) add(c, length - c);
+}
+
+constexpr int kAtOnce = 8;
+constexpr int64_t kLongestColumn = 1024;
+
+/// Each result is a dot product, with the vectors along the depth.
+void multiply_by_columns(const Product& product) {
+  float column[kLongestColumn];
+  for (int64_t c = 0; c < product.columns; ++c) {
+    for (int64_t k = 0; k < product.depth; ++k) {
+      column[k] = product.b[(product.panel_row + k) * kLanes + c];
+    }
+    for (int64_t r = 0, count = 0; r < product.rows; r += count) {
+      const Matrix<const float> rows{product.a.data + r * product.a.stride, product.a.stride};
+      float sums[kAtOnce] = {};
+      count = r + kAtOnce <= product.rows ? kAtOnce : 1;
+      if (count == 1) {
+        add_dots<1>(column, rows, product.depth, sums);
+      } else {
+        add_dots<kAtOnce>(column, rows, product.depth, sums);
+      }
+      const Bounds bounds = product.bounds ? *product.bounds : Bounds{};
+      for (int64_t i = 0; i < count; ++i) {
+        for (const Matrix<const float>& addend : product.addends) {
+          if (addend.data) sums[i] += addend.data[(r + i) * addend.stride + c];
+        }
+        product.c.data[(r + i) * product.c.stride + c] =
+            std::min(std::max(sums[i], bounds.low), bounds.high);
+      }
+    }
   }
 }
 
+void multiply(const Product& product) {
+  const bool is_narrow = product.columns * 4 <= kLanes && product.segments == 1 &&
+                         product.depth >= 32 * product.columns && product.depth <= kLongestColumn;
+  is_narrow ? multiply_by_columns(product) : multiply_panels(product);
+}
+
 void multiply_unpacked(const Product& product, int64_t column_stride, int64_t depth_stride) {
-  constexpr int kAtOnce = 8;
   const int64_t columns = product.columns;
   const int64_t depth = product.depth;
   const float* b = product.b;
@@ -233,7 +283,7 @@ void multiply_unpacked(const Product& product, int64_t column_stride, int64_t de
       for (const Matrix<const float>& addend : product.addends) {
         if (addend.data) sum = sum + load_up_to(addend.data + r * addend.stride + i, columns - i);
       }
-      hn::StoreN(sum, kFloats, c + i, columns - i);
+      store_up_to(sum, c + i, columns - i);
     }
     int64_t i = 0;
     if (column_stride == 1) {
@@ -308,113 +358,6 @@ DepthwiseFunction find_depthwise(int64_t width, int64_t stride) {
   }
   return nullptr;
 }
-
-/// Interpolates at 0, 1, -1 and infinity.
-struct TwoByTwo {
-  static constexpr int kStride = 1;
-  static constexpr int kOutputs = 2;
-  static constexpr int kWeights = 4;
-
-  static HWY_INLINE void filter(const Vector* g, Vector* u) {
-    u[0] = g[0];
-    u[1] = (g[0] + g[2] + g[1]) * splat(0.5F);
-    u[2] = (g[0] + g[2] - g[1]) * splat(0.5F);
-    u[3] = g[2];
-  }
-  static HWY_INLINE void input(const Vector* d, Vector* v) {
-    v[0] = d[0] - d[2];
-    v[1] = d[2] + d[1];
-    v[2] = d[2] - d[1];
-    v[3] = d[3] - d[1];
-  }
-  static HWY_INLINE void output(const Vector* m, Vector* y) {
-    y[0] = m[0] + m[1] + m[2];
-    y[1] = m[1] - m[2] + m[3];
-  }
-};
-
-/// Interpolates at 0, a, -a, b, -b and infinity. These a and b lose fewer bits than 1 and 2, and
-/// their powers are exact.
-struct FourByFour {
-  static constexpr int kStride = 1;
-  static constexpr int kOutputs = 4;
-  static constexpr int kWeights = 6;
-  static constexpr float kA = 0.625F;
-  static constexpr float kB = 1.5F;
-  static constexpr float kAA = kA * kA;
-  static constexpr float kBB = kB * kB;
-
-  static HWY_INLINE void filter(const Vector* g, Vector* u) {
-    const Vector even_a = hn::MulAdd(splat(kAA), g[2], g[0]);
-    const Vector even_b = hn::MulAdd(splat(kBB), g[2], g[0]);
-    const Vector scale_a = splat(1 / (2 * kAA * (kAA - kBB)));
-    const Vector scale_b = splat(1 / (2 * kBB * (kBB - kAA)));
-    u[0] = g[0] * splat(1 / (kAA * kBB));
-    u[1] = hn::MulAdd(splat(kA), g[1], even_a) * scale_a;
-    u[2] = hn::NegMulAdd(splat(kA), g[1], even_a) * scale_a;
-    u[3] = hn::MulAdd(splat(kB), g[1], even_b) * scale_b;
-    u[4] = hn::NegMulAdd(splat(kB), g[1], even_b) * scale_b;
-    u[5] = g[2];
-  }
-  static HWY_INLINE void input(const Vector* d, Vector* v) {
-    const Vector even_a = hn::NegMulAdd(splat(kBB), d[2], d[4]);
-    const Vector odd_a = hn::NegMulAdd(splat(kBB), d[1], d[3]);
-    const Vector even_b = hn::NegMulAdd(splat(kAA), d[2], d[4]);
-    const Vector odd_b = hn::NegMulAdd(splat(kAA), d[1], d[3]);
-    v[0] = hn::MulAdd(splat(kAA * kBB), d[0], hn::NegMulAdd(splat(kAA + kBB), d[2], d[4]));
-    v[1] = hn::MulAdd(splat(kA), odd_a, even_a);
-    v[2] = hn::NegMulAdd(splat(kA), odd_a, even_a);
-    v[3] = hn::MulAdd(splat(kB), odd_b, even_b);
-    v[4] = hn::NegMulAdd(splat(kB), odd_b, even_b);
-    v[5] = hn::MulAdd(splat(kAA * kBB), d[1], hn::NegMulAdd(splat(kAA + kBB), d[3], d[5]));
-  }
-  static HWY_INLINE void output(const Vector* m, Vector* y) {
-    const Vector sum_a = m[1] + m[2];
-    const Vector sum_b = m[3] + m[4];
-    const Vector gap_a = m[1] - m[2];
-    const Vector gap_b = m[3] - m[4];
-    y[0] = m[0] + sum_a + sum_b;
-    y[1] = hn::MulAdd(splat(kA), gap_a, splat(kB) * gap_b);
-    y[2] = hn::MulAdd(splat(kAA), sum_a, splat(kBB) * sum_b);
-    y[3] = hn::MulAdd(splat(kAA * kA), gap_a, hn::MulAdd(splat(kBB * kB), gap_b, m[5]));
-  }
-};
-
-/// With a stride of 2 the outer taps see only even inputs. They make a filter of two, interpolated
-/// at 0, 1, -1, 1/2 and infinity. The middle tap meets each odd input as it is.
-struct StridedFourByFour {
-  static constexpr int kStride = 2;
-  static constexpr int kOutputs = 4;
-  static constexpr int kWeights = 6;
-
-  static HWY_INLINE void filter(const Vector* g, Vector* u) {
-    u[0] = g[0] * splat(2);
-    u[1] = g[0] + g[2];
-    u[2] = (g[2] - g[0]) * splat(1.0F / 3);
-    u[3] = hn::MulAdd(splat(0.5F), g[2], g[0]) * splat(-8.0F / 3);
-    u[4] = g[2];
-    u[5] = g[1];
-  }
-  static HWY_INLINE void input(const Vector* d, Vector* v) {
-    const Vector half = splat(0.5F);
-    const Vector gap = d[4] - d[2];
-    v[3] = d[6] - d[2];
-    v[0] = hn::MulAdd(half, d[0] - d[4], v[3]);
-    v[1] = hn::MulAdd(half, gap, d[6]);
-    v[2] = hn::NegMulAdd(half, gap, d[6] - d[4]);
-    v[4] = hn::NegMulAdd(half, v[3], d[8] - d[4]);
-    INGOT_UNROLL
-    for (int i = 0; i < kOutputs; ++i) v[5 + i] = d[2 * i + 1];
-  }
-  static HWY_INLINE void output(const Vector* m, Vector* y) {
-    const Vector sum = m[1] + m[2];
-    const Vector gap = m[1] - m[2];
-    y[0] = (m[0] + m[3]) + (sum + m[5]);
-    y[1] = hn::MulAdd(splat(0.5F), m[3], gap + m[6]);
-    y[2] = hn::MulAdd(splat(0.25F), m[3], sum + m[7]);
-    y[3] = hn::MulAdd(splat(0.125F), m[3], gap + (m[4] + m[8]));
-  }
-};
 
 /// Applies a one-dimensional transform along both axes.
 template <class Transform>

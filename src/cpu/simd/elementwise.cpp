@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/elementwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/moves-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::simd::HWY_NAMESPACE {
@@ -17,20 +17,23 @@ namespace {
 
 using ir::ReduceOp;
 
-/// `kSquares` makes a Sum one of squares.
-template <ReduceOp kOp, bool kSquares = false>
+/// What a Sum adds up.
+enum class Terms : uint8_t { Plain, Squares, CentredSquares };
+
+template <ReduceOp kOp, Terms kTerms = Terms::Plain>
 struct Folder {
   static constexpr float kIdentity = kOp == ReduceOp::Sum   ? 0
                                      : kOp == ReduceOp::Max ? -kInfinity
                                                             : kInfinity;
 
-  static HWY_INLINE Vector combine(Vector a, Vector b) {
+  template <class V>
+  static HWY_INLINE V combine(V a, V b) {
     if constexpr (kOp == ReduceOp::Sum) return a + b;
     return kOp == ReduceOp::Max ? maximum(a, b) : minimum(a, b);
   }
 
   static HWY_INLINE Vector take(Vector so_far, Vector x) {
-    return kSquares ? hn::MulAdd(x, x, so_far) : combine(so_far, x);
+    return kTerms == Terms::Plain ? combine(so_far, x) : hn::MulAdd(x, x, so_far);
   }
 
   static HWY_INLINE Vector load_some(const float* from, int64_t count) {
@@ -43,30 +46,68 @@ struct Folder {
     return kOp == ReduceOp::Max ? hn::ReduceMax(kFloats, x) : hn::ReduceMin(kFloats, x);
   }
 
-  static HWY_INLINE Vector along(const float* x, int64_t columns) {
-    Vector parts[4] = {splat(kIdentity), splat(kIdentity), splat(kIdentity), splat(kIdentity)};
+  static HWY_INLINE Vector along(const float* x, int64_t columns, float centre = 0) {
+    const auto term = [&](Vector value) HWY_ATTR {
+      return kTerms == Terms::CentredSquares ? value - splat(centre) : value;
+    };
+    Vector total = splat(kIdentity);
     int64_t c = 0;
-    for (; c + 4 * kLanes <= columns; c += 4 * kLanes) {
-      INGOT_UNROLL
-      for (int i = 0; i < 4; ++i) parts[i] = take(parts[i], load(x + c + i * kLanes));
+    if (columns >= 4 * kLanes) {
+      Vector parts[4] = {total, total, total, total};
+      for (; c + 4 * kLanes <= columns; c += 4 * kLanes) {
+        INGOT_UNROLL
+        for (int i = 0; i < 4; ++i) parts[i] = take(parts[i], term(load(x + c + i * kLanes)));
+      }
+      total = combine(combine(parts[0], parts[1]), combine(parts[2], parts[3]));
     }
-    for (; c + kLanes <= columns; c += kLanes) parts[0] = take(parts[0], load(x + c));
-    if (c < columns) parts[1] = take(parts[1], load_some(x + c, columns - c));
-    return combine(combine(parts[0], parts[1]), combine(parts[2], parts[3]));
+    for (; c + kLanes <= columns; c += kLanes) total = take(total, term(load(x + c)));
+    if (c == columns) return total;
+    const Vector rest = term(hn::LoadN(kFloats, x + c, columns - c));
+    return take(total, hn::IfThenElse(hn::FirstN(kFloats, columns - c), rest, splat(kIdentity)));
   }
 
-  static void each_row(const View& view, float* results, int64_t rows, int64_t columns) {
-    const View x = view;
-    for (int64_t r = 0; r < rows; ++r) {
-      const float value = across(along(x.row<const float>(r), columns));
-      results[r] = hn::GetLane(combine(splat(results[r]), splat(value)));
+  template <class V>
+  static HWY_INLINE auto four_lanes(V x) {
+    if constexpr (HWY_MAX_LANES_V(V) <= 4) {
+      return x;
+    } else {
+      const hn::Half<hn::DFromV<V>> half;
+      return four_lanes(combine(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+    }
+  }
+
+  static void each_row(const View* operands, float* results, int64_t rows, int64_t columns) {
+    const View x = operands[0];
+    const View centres = operands[kTerms == Terms::CentredSquares];
+    const auto lanes_of = [&](int64_t r) HWY_ATTR __attribute__((always_inline)) {
+      return along(x.row<const float>(r), columns, *centres.row<const float>(r));
+    };
+    int64_t r = 0;
+#if HWY_TARGET != HWY_SCALAR
+    // Four rows share the shuffles that sum across lanes.
+    const hn::Full128<float> four;
+    for (; r + 4 <= rows; r += 4) {
+      hn::Vec128<float> pairs[2];
+      INGOT_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        const auto a = four_lanes(lanes_of(r + 2 * i));
+        const auto b = four_lanes(lanes_of(r + 2 * i + 1));
+        pairs[i] = combine(hn::InterleaveLower(four, a, b), hn::InterleaveUpper(four, a, b));
+      }
+      const auto all = combine(hn::ConcatLowerLower(four, pairs[1], pairs[0]),
+                               hn::ConcatUpperUpper(four, pairs[1], pairs[0]));
+      hn::StoreU(combine(hn::LoadU(four, results + r), all), four, results + r);
+    }
+#endif
+    for (; r < rows; ++r) {
+      results[r] = hn::GetLane(combine(splat(results[r]), splat(across(lanes_of(r)))));
     }
   }
 
   // The next two combine the identity into up to a vector beyond the results.
 
-  static void each_column(const View& view, float* results, int64_t rows, int64_t columns) {
-    const View x = view;
+  static void each_column(const View* operands, float* results, int64_t rows, int64_t columns) {
+    const View x = *operands;
     int64_t c = 0;
     for (; c + 4 * kLanes <= columns; c += 4 * kLanes) {
       Vector parts[4] = {splat(kIdentity), splat(kIdentity), splat(kIdentity), splat(kIdentity)};
@@ -90,8 +131,8 @@ struct Folder {
     }
   }
 
-  static void each_element(const View& view, float* results, int64_t rows, int64_t columns) {
-    const View x = view;
+  static void each_element(const View* operands, float* results, int64_t rows, int64_t columns) {
+    const View x = *operands;
     for (int64_t r = 0; r < rows; ++r, results += columns) {
       const auto* from = x.row<const float>(r);
       int64_t c = 0;
@@ -113,6 +154,11 @@ FoldFunction find_fold(ReduceOp op, Fold how) {
   if (op == ReduceOp::Sum) return Folder<ReduceOp::Sum>::find(how);
   if (op == ReduceOp::Max) return Folder<ReduceOp::Max>::find(how);
   return op == ReduceOp::Min ? Folder<ReduceOp::Min>::find(how) : nullptr;
+}
+
+FoldFunction find_sum_squares(Fold how, bool centred) {
+  if (!centred) return Folder<ReduceOp::Sum, Terms::Squares>::find(how);
+  return how == Fold::EachRow ? Folder<ReduceOp::Sum, Terms::CentredSquares>::each_row : nullptr;
 }
 
 template <ReduceOp kOp>
@@ -166,99 +212,40 @@ void keep_best(bool largest, const float* x, int64_t count, int64_t position, fl
   (largest ? keep_best_of<true> : keep_best_of<false>)(x, count, position, best, positions);
 }
 
-#if HWY_TARGET != HWY_SCALAR
-HWY_INLINE void transpose_four(const float* in, int64_t from_stride, float* out,
-                               int64_t to_stride) {
-  const hn::Full128<float> four;
-  const auto a = hn::LoadU(four, in);
-  const auto b = hn::LoadU(four, in + from_stride);
-  const auto c = hn::LoadU(four, in + 2 * from_stride);
-  const auto d = hn::LoadU(four, in + 3 * from_stride);
-  const auto low_ac = hn::InterleaveLower(four, a, c);
-  const auto low_bd = hn::InterleaveLower(four, b, d);
-  const auto high_ac = hn::InterleaveUpper(four, a, c);
-  const auto high_bd = hn::InterleaveUpper(four, b, d);
-  hn::StoreU(hn::InterleaveLower(four, low_ac, low_bd), four, out);
-  hn::StoreU(hn::InterleaveUpper(four, low_ac, low_bd), four, out + to_stride);
-  hn::StoreU(hn::InterleaveLower(four, high_ac, high_bd), four, out + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(four, high_ac, high_bd), four, out + 3 * to_stride);
-}
-#endif
-
-void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
-#if HWY_TARGET != HWY_SCALAR
-  if (rows >= 4 && columns >= 4) {
-    // The inner loop follows the rows that lie further apart, which might evict one another.
-    const bool follows_source = std::abs(from_stride) >= std::abs(to_stride);
-    const int64_t outer = follows_source ? rows : columns;
-    const int64_t inner = follows_source ? columns : rows;
-    const int64_t from_step = follows_source ? 1 : from_stride;
-    const int64_t to_step = follows_source ? to_stride : 1;
-    for (int64_t start = 0; start < outer; start += 4) {
-      const int64_t i = std::min(start, outer - 4);
-      const float* in = from + i * (follows_source ? from_stride : 1);
-      float* out = to + i * (follows_source ? 1 : to_stride);
-      for (int64_t j = 0; j < inner - 4; j += 4) {
-        transpose_four(in + j * from_step, from_stride, out + j * to_step, to_stride);
-      }
-      transpose_four(in + (inner - 4) * from_step, from_stride, out + (inner - 4) * to_step,
-                     to_stride);
-    }
-    return;
-  }
-#endif
-  const auto move = [=](int64_t r, int64_t c) {
-    std::memcpy(to + c * to_stride + r, from + r * from_stride + c, sizeof(float));
+template <bool kLargest>
+int64_t first_beyond(const float* x, int64_t count, float limit) {
+  const auto passes = [&](int64_t c) HWY_ATTR {
+    return kLargest ? hn::Not(load(x + c) <= splat(limit)) : hn::Not(load(x + c) >= splat(limit));
   };
-  if (rows < columns) {
-    for (int64_t r = 0; r < rows; ++r) {
-      for (int64_t c = 0; c < columns; ++c) move(r, c);
-    }
-  } else {
-    for (int64_t c = 0; c < columns; ++c) {
-      for (int64_t r = 0; r < rows; ++r) move(r, c);
-    }
+  int64_t c = 0;
+  while (c + 2 * kLanes <= count && hn::AllFalse(kFloats, hn::Or(passes(c), passes(c + kLanes)))) {
+    c += 2 * kLanes;
   }
+  for (; c + kLanes <= count; c += kLanes) {
+    if (const intptr_t lane = hn::FindFirstTrue(kFloats, passes(c)); lane >= 0) return c + lane;
+  }
+  return c;
 }
 
-void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-          int64_t columns) {
-  for (int64_t r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
-    if (columns < kLanes) {
-      hn::StoreN(hn::LoadN(kFloats, from, columns), kFloats, to, columns);
-      continue;
-    }
-    for (int64_t c = 0; c < columns - kLanes; c += kLanes) store(load(from + c), to + c);
-    store(load(from + columns - kLanes), to + columns - kLanes);
-  }
+int64_t skip_beaten(bool largest, const float* x, int64_t count, float limit) {
+  return largest ? first_beyond<true>(x, count, limit) : first_beyond<false>(x, count, limit);
 }
 
-void pick(const View& view, int64_t first, int64_t step, float* to, int64_t to_stride, int64_t rows,
-          int64_t columns, float fill) {
-  const View from = view;
-  for (int64_t r = 0; r < rows; ++r, to += to_stride) {
-    const auto* row = from.row<const float>(r);
-    int64_t c = 0;
-    if (!row) {
-      std::fill_n(to, columns, fill);
-      continue;
+bool overlaps_any(const float* box, const float* others, int64_t stride, int64_t count,
+                  float threshold) {
+  const Vector area = splat((box[2] - box[0]) * (box[3] - box[1]));
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto side = [&](int which) HWY_ATTR { return load(others + which * stride + i); };
+    const Vector height = at_most(splat(box[2]), side(2)) - at_least(splat(box[0]), side(0));
+    const Vector width = at_most(splat(box[3]), side(3)) - at_least(splat(box[1]), side(1));
+    const Vector shared = hn::IfThenZeroElse(hn::Or(height <= splat(0), width <= splat(0)),
+                                             height * width / (area + side(4) - height * width));
+    if (!hn::AllFalse(kFloats,
+                      hn::And(shared > splat(threshold), hn::FirstN(kFloats, count - i)))) {
+      return true;
     }
-    row += first;
-    if (step == 1 && columns >= kLanes) {
-      for (; c < columns - kLanes; c += kLanes) store(load(row + c), to + c);
-      store(load(row + columns - kLanes), to + columns - kLanes);
-      continue;
-    }
-#if HWY_TARGET != HWY_SCALAR
-    // The last column stays out, since the element after it may not exist.
-    for (; columns > kLanes && c < columns - 1; c = std::min(c + kLanes, columns - 1)) {
-      const int64_t at = std::min(c, columns - 1 - kLanes);
-      store(hn::ConcatEven(kFloats, load(row + 2 * at + kLanes), load(row + 2 * at)), to + at);
-    }
-#endif
-    for (; c < columns; ++c) std::memcpy(to + c, row + c * step, sizeof(float));
   }
+  return false;
 }
 
 HWY_INLINE Vector softmax_weight(Vector score, Vector maximum) {
@@ -304,8 +291,8 @@ void softmax(float* scores, int64_t stride, int64_t rows, int64_t columns, float
 
 const Elementwise* elementwise_table() {
   static constexpr Elementwise kTable{
-      find_fold, Folder<ReduceOp::Sum, true>::find, find_best, keep_best, transpose, copy, pick,
-      softmax};
+      find_fold,        find_sum_squares,   find_best, keep_best, skip_beaten, overlaps_any,
+      transpose<float>, transpose<uint8_t>, copy<>,    pick,      softmax};
   return &kTable;
 }
 

@@ -73,11 +73,13 @@ struct Common {
 using Flags = hn::Vec<hn::ScalableTag<uint8_t>>;
 HWY_INLINE Flags both(Flags a, Flags b) { return hn::And(a, b); }
 HWY_INLINE Flags either(Flags a, Flags b) { return hn::Or(a, b); }
+HWY_INLINE Flags differ(Flags a, Flags b) { return hn::Xor(a, b); }
 HWY_INLINE Flags opposite(Flags a) { return hn::SaturatedSub(hn::Set(hn::DFromV<Flags>(), 1), a); }
 
 MapFunction find_logical(ScalarOp op) {
   if (op == ScalarOp::And) return kBinary<both, Plain<uint8_t>>;
   if (op == ScalarOp::Or) return kBinary<either, Plain<uint8_t>>;
+  if (op == ScalarOp::Xor) return kBinary<differ, Plain<uint8_t>>;
   return op == ScalarOp::Not ? kUnary<opposite, Plain<uint8_t>> : nullptr;
 }
 
@@ -262,6 +264,9 @@ HWY_INLINE Vector silu(Vector a) { return a / sigmoid_divisor(a); }
 HWY_INLINE Vector hard_swish(Vector a, Vector b, Vector c) {
   return a * clamp(hn::MulAdd(a, b, c), splat(0), splat(1));
 }
+HWY_INLINE Vector leaky(Vector a, Vector b) { return hn::IfThenElse(a < splat(0), a * b, a); }
+HWY_INLINE Vector subtract_multiply(Vector a, Vector b, Vector c) { return (a - b) * c; }
+HWY_INLINE Vector subtract_exp(Vector a, Vector b) { return exp(a - b); }
 HWY_INLINE Vector blend2(Vector a, Vector b, Vector c, Vector d) { return hn::MulAdd(a, b, c * d); }
 HWY_INLINE Vector blend4(Vector a, Vector b, Vector c, Vector d, Vector e, Vector f, Vector g,
                          Vector h) {
@@ -277,6 +282,9 @@ MapFunction fused_for_target(Fused op) {
     case Fused::Clamp: return map_known<clamp, F32, X, S, S>;
     case Fused::Silu: return kUnary<silu>;
     case Fused::HardSwish: return map_known<hard_swish, F32, X, S, S>;
+    case Fused::Leaky: return MapAny<leaky, F32, X>::run<F32>;
+    case Fused::SubMul: return map_known<subtract_multiply, F32, X, S, S>;
+    case Fused::SubExp: return map_known<subtract_exp, F32, X, S>;
     case Fused::Blend2: return map_known<blend2, F32, X, S, X, S>;
     case Fused::Blend4: return map_known<blend4, F32, X, S, X, S, X, S, X, S>;
   }

@@ -54,7 +54,7 @@ HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
 template <class V>
 HWY_INLINE V unless_nan(V a, V b, V result) {
   if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
-    return hn::Or(result, hn::VecFromMask(kFloats, hn::IsEitherNaN(a, b)));
+    return hn::Or(result, hn::VecFromMask(hn::DFromV<V>(), hn::IsEitherNaN(a, b)));
   }
   return result;
 }
@@ -81,26 +81,39 @@ HWY_INLINE Vector exp2_fraction(Vector x) {
                     1.0F);
 }
 
-/// 2^x for x in [-127, 128], whose ends give zero and infinity.
-HWY_INLINE Vector exp2_bounded(Vector x) {
-  // Adding this leaves the biased exponent of the nearest power of two in the lowest bits.
-  const Vector shifter = splat(0x1.8p23F + 127);
-  const Vector shifted = x + shifter;
-  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
-  return exp2_fraction(x - (shifted - shifter)) * power;
+/// Adding this leaves the biased exponent of the nearest power of two in the lowest bits.
+constexpr float kShifter = 0x1.8p23F + 127;
+
+HWY_INLINE Vector power_of_two(Vector shifted) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
 }
 
-HWY_INLINE Vector exp(Vector x) {
-  x = clamp(x, splat(-104), splat(89));
-  const Vector whole = hn::Round(x * splat(kLog2E));
+/// 2^x for x in [-127, 128], whose ends give zero and infinity.
+HWY_INLINE Vector exp2_bounded(Vector x) {
+  const Vector shifted = x + splat(kShifter);
+  return exp2_fraction(x - (shifted - splat(kShifter))) * power_of_two(shifted);
+}
+
+/// e^x / 2^whole, where that is about 1.
+HWY_INLINE Vector exp_fraction(Vector x, Vector whole) {
   // ln 2 in two parts, of which the first multiplies exactly.
   x = hn::NegMulAdd(whole, splat(0.693359375F), x);
   x = hn::NegMulAdd(whole, splat(-2.12194440e-4F), x);
+  return exp2_fraction(x * splat(kLog2E));
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(x) < splat(87)))) {
+    const Vector shifted = hn::MulAdd(x, splat(kLog2E), splat(kShifter));
+    return exp_fraction(x, shifted - splat(kShifter)) * power_of_two(shifted);
+  }
+  x = clamp(x, splat(-104), splat(89));
+  const Vector whole = hn::Round(x * splat(kLog2E));
   // The power of two comes as two factors, which reach the largest and the subnormal results.
   const auto exponent = hn::ConvertInRangeTo(kInts, whole);
   const auto half = hn::ShiftRight<1>(exponent);
   const auto bias = hn::Set(kInts, 127);
-  return exp2_fraction(x * splat(kLog2E)) * hn::BitCast(kFloats, hn::ShiftLeft<23>(half + bias)) *
+  return exp_fraction(x, whole) * hn::BitCast(kFloats, hn::ShiftLeft<23>(half + bias)) *
          hn::BitCast(kFloats, hn::ShiftLeft<23>(exponent - half + bias));
 }
 
@@ -109,12 +122,16 @@ HWY_INLINE Vector sigmoid_divisor(Vector x) {
   return splat(1) + exp2_bounded(clamp(x * splat(-kLog2E), splat(-64), splat(128)));
 }
 
+/// From e^2x - 1, whose form here stays accurate near zero.
 HWY_INLINE Vector tanh(Vector x) {
-  const Vector square = x * x;
-  const Vector near_zero = x * polynomial(square, -0.0057170286F, 0.0206505722F, -0.0537434933F,
-                                          0.133314912F, -0.333332839F, 1.0F);
-  const Vector far = splat(2) / sigmoid_divisor(splat(2) * hn::Abs(x)) - splat(1);
-  return hn::IfThenElse(square < splat(0.390625F), near_zero, hn::CopySignToAbs(far, x));
+  const Vector y = clamp(x * splat(2 * kLog2E), splat(-30), splat(30));
+  const Vector shifted = y + splat(kShifter);
+  const Vector rest = y - (shifted - splat(kShifter));
+  const Vector power = power_of_two(shifted);
+  const Vector slope = polynomial(rest, 0.000154035124F, 0.00133907355F, 0.0096182375F,
+                                  0.0555035743F, 0.240226498F, 0.693147188F);
+  const Vector less_one = hn::MulAdd(power * rest, slope, power - splat(1));
+  return less_one / (less_one + splat(2));
 }
 
 /// The share of a standard normal distribution above t, for t in [0, 6].

@@ -36,6 +36,9 @@ enum class Fused : uint8_t {
   Clamp,      // min(max(a, b), c), where b and c are splats and not NaN
   Silu,       // a * sigmoid(a)
   HardSwish,  // a * clamp(a * b + c, 0, 1), where b and c are splats
+  Leaky,      // a < 0 ? a * b : a, where a is no splat
+  SubMul,     // (a - b) * c, where b and c are splats
+  SubExp,     // exp(a - b), where b is a splat
   Blend2,     // a * b + c * d, where b and d are splats
   Blend4,     // Likewise, of four products.
 };
@@ -48,8 +51,8 @@ MapFunction find_dequantize(DType from);
 /// The low byte of clamp(round(a * b) + c, d, e), where a is no splat, and d and e are.
 MapFunction find_quantize();
 
-/// Combines `x` into running results.
-using FoldFunction = void (*)(const View& x, float* results, int64_t rows, int64_t columns);
+/// Combines the first operand into running results.
+using FoldFunction = void (*)(const View* operands, float* results, int64_t rows, int64_t columns);
 
 /// Which elements of a tile meet in one result.
 enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
@@ -57,16 +60,25 @@ enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
 struct Elementwise {
   /// Null where there is no vector form.
   FoldFunction (*fold)(ir::ReduceOp op, Fold how);
-  FoldFunction (*sum_squares)(Fold how);
+  /// Likewise. A centred sum takes each row's centre from a second operand.
+  FoldFunction (*sum_squares)(Fold how, bool centred);
   /// The first position of a NaN, or else of the largest or smallest element.
   int64_t (*find_best)(bool largest, const float* x, int64_t count);
   /// Wherever an element of `x` beats the best so far, replaces that and notes `position`. The best
   /// are dense, with room for a vector beyond them.
   void (*keep_best)(bool largest, const float* x, int64_t count, int64_t position, float* best,
                     int64_t* positions);
+  /// A position before which no element is NaN, or larger (else smaller) than `limit`.
+  int64_t (*skip_beaten)(bool largest, const float* x, int64_t count, float limit);
+  /// Whether a box's IoU with any other exceeds the threshold. The others are five rows of whole
+  /// vectors: the four sides, and the area.
+  bool (*overlaps_any)(const float* box, const float* others, int64_t stride, int64_t count,
+                       float threshold);
   /// to[c][r] = from[r][c], for any type of four bytes.
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                     int64_t rows, int64_t columns);
+  void (*transpose_bytes)(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride,
+                          int64_t rows, int64_t columns);
   void (*copy)(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
                int64_t columns);
   /// Takes every `step`th element of four bytes from column `first` on, where `step` is 1 or 2.
@@ -108,6 +120,9 @@ struct Product {
   std::array<Matrix<const float>, 2> addends;
   const Bounds* bounds = nullptr;
   Lookahead* lookahead = nullptr;  // Advances once for each patch of a panel.
+  /// A row of `a` may come in several pieces, each of `depth` elements.
+  int64_t segments = 1;
+  int64_t segment_stride = 0;
 };
 
 /// Where finished pixels go: results[p][c] = clamp(value + bias[c] + residuals[p][c]).

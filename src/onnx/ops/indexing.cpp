@@ -101,6 +101,15 @@ Outputs scatter_nd(Op& op) {
   const Value flat = flat_index(op[1], extents(x, 0, end));
   const Value rows = merge_axes(x, 0, end);
   const Value updates = reshape(op[2], with_extent(rows->shape, 0, flat->size()));
+  constexpr int64_t kLongRow = 16;
+  if (!scatter_combiner(op) && updates->size().hint() >= kLongRow * flat->size().hint() &&
+      flat->size() > 0) {
+    // Only the updates' numbers are scattered, so that each row is then written once.
+    const Value sources = scatter(ir::full({rows->shape[0]}, -1, DType::I64), along(flat, 0, 1),
+                                  ir::iota(flat->size()), 0);
+    const Value is_kept = along(less(sources, number(0)), 0, rows->rank());
+    return reshape(select(is_kept, rows, take(updates, relu(sources), 0)), x->shape);
+  }
   const Value indices = broadcast(along(flat, 0, rows->rank()), updates->shape);
   return reshape(scatter(rows, indices, updates, 0, scatter_combiner(op)), x->shape);
 }

@@ -220,7 +220,9 @@ class Placer {
     if (node.is_constant && slot.is_leaf) {
       return {node.shape, state_.constant_access(slot.value, node.dtype), nullptr};
     }
-    if (node.is<prim::Input>()) return {node.shape, *slot.home, nullptr};
+    const Slot* base = &slot;
+    while (!base->is_leaf && base->value->is<prim::Reshape>()) base = &slots_[base->inputs[0]];
+    if (base->value->is<prim::Input>()) return {node.shape, *base->home, nullptr};
     return {node.shape, slot.destinations.emplace_back(add_buffer(node.shape, node.dtype)),
             nullptr};
   }

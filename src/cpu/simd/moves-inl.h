@@ -1,0 +1,205 @@
+// Included once for each instruction set.
+#if defined(INGOT_CPU_SIMD_MOVES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_MOVES_INL_H
+#undef INGOT_CPU_SIMD_MOVES_INL_H
+#else
+#define INGOT_CPU_SIMD_MOVES_INL_H
+#endif
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/simd/math-inl.h"
+#include "cpu/simd/simd.h"
+
+// Loops that move elements without looking at them. A last vector overlaps its neighbour, since
+// masked stores are slow on some processors.
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::simd::HWY_NAMESPACE {
+
+/// Each block of four lanes comes from its own place.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D tag, const float* from, int64_t block_stride) {
+  if constexpr (HWY_MAX_LANES_D(D) == 4) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(
+        tag, load_blocks(half, from + hn::MaxLanes(half) / 4 * block_stride, block_stride),
+        load_blocks(half, from, block_stride));
+  }
+}
+
+/// Four columns of as many rows as there are lanes.
+template <class D>
+HWY_INLINE void transpose_patch(D tag, const float* in, int64_t from_stride, float* out,
+                                int64_t to_stride) {
+  const auto a = load_blocks(tag, in, 4 * from_stride);
+  const auto b = load_blocks(tag, in + from_stride, 4 * from_stride);
+  const auto c = load_blocks(tag, in + 2 * from_stride, 4 * from_stride);
+  const auto d = load_blocks(tag, in + 3 * from_stride, 4 * from_stride);
+  const auto low_ac = hn::InterleaveLower(tag, a, c);
+  const auto low_bd = hn::InterleaveLower(tag, b, d);
+  const auto high_ac = hn::InterleaveUpper(tag, a, c);
+  const auto high_bd = hn::InterleaveUpper(tag, b, d);
+  hn::StoreU(hn::InterleaveLower(tag, low_ac, low_bd), tag, out);
+  hn::StoreU(hn::InterleaveUpper(tag, low_ac, low_bd), tag, out + to_stride);
+  hn::StoreU(hn::InterleaveLower(tag, high_ac, high_bd), tag, out + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(tag, high_ac, high_bd), tag, out + 3 * to_stride);
+}
+
+template <class D>
+void transpose_patches(D tag, const float* from, int64_t from_stride, float* to, int64_t to_stride,
+                       int64_t rows, int64_t columns) {
+  constexpr int64_t kHeight = HWY_MAX_LANES_D(D);
+  const auto patch = [&](int64_t r, int64_t c) HWY_ATTR {
+    transpose_patch(tag, from + r * from_stride + c, from_stride, to + c * to_stride + r,
+                    to_stride);
+  };
+  // The inner loop follows the rows that lie further apart, which might evict one another.
+  if (std::abs(from_stride) >= std::abs(to_stride)) {
+    for (int64_t r = 0; r < rows; r += kHeight) {
+      for (int64_t c = 0; c < columns; c += 4) {
+        patch(std::min(r, rows - kHeight), std::min(c, columns - 4));
+      }
+    }
+    return;
+  }
+  for (int64_t c = 0; c < columns; c += 4) {
+    for (int64_t r = 0; r < rows; r += kHeight) {
+      patch(std::min(r, rows - kHeight), std::min(c, columns - 4));
+    }
+  }
+}
+
+/// Dense pixels of two to four channels become planes.
+template <class T>
+void split_channels(const T* from, T* to, int64_t to_stride, int64_t pixels, int64_t channels) {
+  const hn::ScalableTag<T> tag;
+  const int64_t lanes = hn::MaxLanes(tag);
+  for (int64_t start = 0; start < pixels; start += lanes) {
+    const int64_t p = std::min(start, pixels - lanes);
+    hn::Vec<decltype(tag)> a, b, c, d;
+    if (channels == 2) {
+      hn::LoadInterleaved2(tag, from + 2 * p, a, b);
+    } else if (channels == 3) {
+      hn::LoadInterleaved3(tag, from + 3 * p, a, b, c);
+      hn::StoreU(c, tag, to + 2 * to_stride + p);
+    } else {
+      hn::LoadInterleaved4(tag, from + 4 * p, a, b, c, d);
+      hn::StoreU(c, tag, to + 2 * to_stride + p);
+      hn::StoreU(d, tag, to + 3 * to_stride + p);
+    }
+    hn::StoreU(a, tag, to + p);
+    hn::StoreU(b, tag, to + to_stride + p);
+  }
+}
+
+/// The reverse.
+template <class T>
+void join_channels(const T* from, int64_t from_stride, T* to, int64_t channels, int64_t pixels) {
+  const hn::ScalableTag<T> tag;
+  const int64_t lanes = hn::MaxLanes(tag);
+  for (int64_t start = 0; start < pixels; start += lanes) {
+    const int64_t p = std::min(start, pixels - lanes);
+    const auto plane = [&](int64_t i)
+                           HWY_ATTR { return hn::LoadU(tag, from + i * from_stride + p); };
+    if (channels == 2) {
+      hn::StoreInterleaved2(plane(0), plane(1), tag, to + 2 * p);
+    } else if (channels == 3) {
+      hn::StoreInterleaved3(plane(0), plane(1), plane(2), tag, to + 3 * p);
+    } else {
+      hn::StoreInterleaved4(plane(0), plane(1), plane(2), plane(3), tag, to + 4 * p);
+    }
+  }
+}
+
+template <class T>
+void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+               int64_t columns) {
+  constexpr int64_t kFull = HWY_MAX_LANES_D(hn::ScalableTag<T>);
+  if (columns >= 2 && columns <= 4 && from_stride == columns && rows >= kFull) {
+    return split_channels(from, to, to_stride, rows, columns);
+  }
+  if (rows >= 2 && rows <= 4 && to_stride == rows && columns >= kFull) {
+    return join_channels(from, from_stride, to, rows, columns);
+  }
+  if constexpr (std::is_same_v<T, float> && kFull >= 4) {
+    if (rows >= 8 && columns >= 4) {
+      // More rows at once than a cache has ways would evict one another.
+      return transpose_patches(hn::CappedTag<T, 8>(), from, from_stride, to, to_stride, rows,
+                               columns);
+    }
+    if (rows >= 4 && columns >= 4) {
+      return transpose_patches(hn::CappedTag<T, 4>(), from, from_stride, to, to_stride, rows,
+                               columns);
+    }
+  }
+  const auto move = [=](int64_t r, int64_t c) {
+    std::memcpy(to + c * to_stride + r, from + r * from_stride + c, sizeof(T));
+  };
+  if (rows < columns) {
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t c = 0; c < columns; ++c) move(r, c);
+    }
+  } else {
+    for (int64_t c = 0; c < columns; ++c) {
+      for (int64_t r = 0; r < rows; ++r) move(r, c);
+    }
+  }
+}
+
+/// With the widest vectors that a row fills.
+template <class D = Floats>
+void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
+          int64_t columns) {
+  constexpr D kTag;
+  constexpr int64_t kWidth = HWY_MAX_LANES_D(D);
+  if (columns < kWidth) {
+    if constexpr (kWidth > 1) copy<hn::Half<D>>(from, from_stride, to, to_stride, rows, columns);
+    return;
+  }
+  const int64_t last = columns - kWidth;
+  for (int64_t r = 0; r < rows; ++r, from += from_stride, to += to_stride) {
+    for (int64_t c = 0; c < last; c += kWidth) hn::StoreU(hn::LoadU(kTag, from + c), kTag, to + c);
+    hn::StoreU(hn::LoadU(kTag, from + last), kTag, to + last);
+  }
+}
+
+inline void pick(const View& view, int64_t first, int64_t step, float* to, int64_t to_stride,
+                 int64_t rows, int64_t columns, float fill) {
+  const View from = view;
+  for (int64_t r = 0; r < rows; ++r, to += to_stride) {
+    const auto* row = from.row<const float>(r);
+    if (!row) {
+      std::fill_n(to, columns, fill);
+      continue;
+    }
+    row += first;
+    int64_t c = 0;
+    if (step == 1 && columns >= kLanes) {
+      for (; c < columns - kLanes; c += kLanes) store(load(row + c), to + c);
+      store(load(row + columns - kLanes), to + columns - kLanes);
+      continue;
+    }
+#if HWY_TARGET != HWY_SCALAR
+    if (step == 2 && columns > kLanes) {
+      for (; c < columns - kLanes; c += kLanes) {
+        store(hn::ConcatEven(kFloats, load(row + 2 * c + kLanes), load(row + 2 * c)), to + c);
+      }
+      // The element after the last column may not exist.
+      const float* end = row + 2 * columns - 1;
+      store(hn::ConcatOdd(kFloats, load(end - kLanes), load(end - 2 * kLanes)),
+            to + columns - kLanes);
+      continue;
+    }
+#endif
+    for (; c < columns; ++c) std::memcpy(to + c, row + c * step, sizeof(float));
+  }
+}
+
+}  // namespace ingot::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
