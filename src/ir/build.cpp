@@ -8,14 +8,23 @@ namespace ingot::ir::build {
 
 bool is_empty(const Shape& shape) {
   for (const Dim& extent : shape) {
-    if (extent.hint() < 0) fail("the shape {} has a negative extent", text(shape));
+    if (extent.hint() < 0 && extent < 0) fail("the shape {} has a negative extent", text(shape));
   }
   return std::ranges::any_of(shape, [](const Dim& extent) { return extent < 1; });
 }
 
 bool is_empty(const Value& x) { return x->is<prim::Constant>() && is_empty(x->shape); }
 
-Value empty(DType dtype, const Shape& shape) { return constant(Tensor(dtype, specialize(shape))); }
+Value empty(DType dtype, const Shape& shape) {
+  // The other extents stay symbolic, so that one plan serves every shape with nothing in it.
+  Shape kept;
+  std::vector<int64_t> extents;
+  for (const Dim& extent : shape) {
+    kept.push_back(extent < 1 ? extent.specialize() : extent);
+    extents.push_back(extent.hint());
+  }
+  return node(prim::Constant{Tensor(dtype, std::move(extents))}, {}, dtype, std::move(kept));
+}
 
 bool equal(const Shape& a, const Shape& b) { return std::ranges::equal(a, b); }
 
@@ -50,7 +59,7 @@ Shape joint_shape(const Shape& a, const Shape& b) {
       if (other.is_static()) own = other;
     } else if (own.hint() == 1 && own == 1) {
       own = other;
-    } else if (other != 1) {
+    } else if (other != 1 && own != other && own != 1) {  // All three guard the failure.
       fail("the shapes {} and {} do not broadcast", text(a), text(b));
     }
   }

@@ -18,8 +18,9 @@ constexpr int64_t kFoldedElements = 4096;
 /// Enough for any shape. Each element of a Dims may become an argument of a kernel.
 constexpr int64_t kSymbolicElements = 32;
 
-/// How much an evaluation may narrow the shapes that the lowering serves.
-enum class Freedom : uint8_t { None, Guard, Specialize };
+/// How much an evaluation may narrow the shapes that the lowering serves. Where a number has no
+/// symbolic form, None gives up, Opaque says so of that number alone, and Specialize pins it.
+enum class Freedom : uint8_t { None, Opaque, Specialize };
 
 using Form = std::optional<SymbolicNumber>;
 
@@ -35,6 +36,7 @@ struct Known {
 bool is_static(const std::vector<Dim>& dims) { return std::ranges::all_of(dims, &Dim::is_static); }
 
 Form unless_fixed(const SymbolicNumber& number) {
+  if (number.is_opaque) return number;
   return number.numerator.is_static() && number.denominator.is_static() ? Form() : number;
 }
 
@@ -132,6 +134,9 @@ class Evaluator {
       return moved_forms(node, indexes);
     }
     if (Forms forms = reduced_forms(node)) return forms;
+    if (freedom_ == Freedom::Opaque) {
+      return std::vector<Form>(node.size().hint(), SymbolicNumber{.is_opaque = true});
+    }
     if (freedom_ != Freedom::Specialize) return std::nullopt;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       std::ranges::for_each(operand(node, i).forms, pin);
@@ -157,6 +162,8 @@ class Evaluator {
                                              freedom_ != Freedom::None);
       if (result) {
         forms[element] = unless_fixed(*result);
+      } else if (freedom_ == Freedom::Opaque) {
+        forms[element] = SymbolicNumber{.is_opaque = true};
       } else if (freedom_ == Freedom::Specialize) {
         std::ranges::for_each(changing, pin);
       } else {
@@ -214,11 +221,11 @@ std::vector<Dim> dims_of(const Known& integers) {
   return values;
 }
 
-std::optional<std::vector<Dim>> dims_of(const Value& x, Freedom freedom) {
+std::optional<std::vector<Dim>> dims_of(const Value& x) {
   if (const auto* dims = x->as<prim::Dims>()) return dims->values;
   if (const auto* constant = x->as<prim::Constant>())
     return to_shape(to_integers(constant->tensor));
-  const std::optional<Known> known = Evaluator(freedom).evaluate(x);
+  const std::optional<Known> known = Evaluator(Freedom::Specialize).evaluate(x);
   return known ? std::optional(dims_of(*known)) : std::nullopt;
 }
 
@@ -273,11 +280,21 @@ bool depends_on_data(const Value& x) {
 }
 
 std::optional<std::vector<Dim>> known_dims(const Value& x) {
-  return depends_on_data(x) ? std::nullopt : dims_of(x, Freedom::Specialize);
+  return depends_on_data(x) ? std::nullopt : dims_of(x);
 }
 
-std::optional<std::vector<Dim>> symbolic_dims(const Value& x) {
-  return depends_on_data(x) ? std::nullopt : dims_of(x, Freedom::Guard);
+std::optional<ShapeArithmetic> shape_arithmetic(const Value& x) {
+  if (depends_on_data(x)) return std::nullopt;
+  const std::optional<Known> known = Evaluator(Freedom::Opaque).evaluate(x);
+  if (!known) return std::nullopt;
+  ShapeArithmetic result{known->tensor};
+  for (const Form& form : known->forms) {
+    const bool is_dim = form && !form->is_opaque && !is_float(x->dtype);
+    result.elements.push_back(
+        {form.has_value(), is_dim ? std::optional(form->numerator) : std::nullopt});
+  }
+  result.elements.resize(known->tensor.size());
+  return result;
 }
 
 std::optional<Tensor> known_tensor(const Value& x) {

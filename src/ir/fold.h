@@ -12,8 +12,19 @@ Value fold(const Value& node);
 /// symbolic where it can, and otherwise specialises the symbols involved.
 std::optional<std::vector<Dim>> known_dims(const Value& x);
 
-/// As `known_dims`, but gives nothing where that would specialise a symbol. May guard comparisons.
-std::optional<std::vector<Dim>> symbolic_dims(const Value& x);
+/// A tensor that depends on shapes and constants alone.
+struct ShapeArithmetic {
+  struct Element {
+    bool changes = false;    // With the shapes.
+    std::optional<Dim> dim;  // For an integer that changes as a dim does.
+  };
+  Tensor value;  // For the shapes at hand.
+  std::vector<Element> elements;
+};
+
+/// Specialises no symbol, but may guard comparisons. Gives nothing if x depends on data, or on a
+/// tensor whose size changes.
+std::optional<ShapeArithmetic> shape_arithmetic(const Value& x);
 
 /// Whether some input's content, and not just its shape, goes into x.
 bool depends_on_data(const Value& x);

@@ -176,7 +176,9 @@ Tensor interpret(const Node& node, std::span<const Tensor> operands, Bindings bi
   return std::visit(
       Overloaded{
           [](const prim::Input&) -> Tensor { throw Error("an input has no value of its own"); },
-          [](const prim::Constant& p) { return p.tensor; },
+          [&](const prim::Constant& p) {
+            return node.is_constant ? p.tensor : Tensor(node.dtype, call.shape);
+          },
           [&](const prim::Iota&) {
             return from_integers(DType::I64, call.shape, offsets_of(call.shape, {1}));
           },

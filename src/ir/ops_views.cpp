@@ -80,7 +80,7 @@ Value broadcast(const Value& x, Shape shape) {
       if (!inner[axis].is(1)) shape[axis] = extent;
     } else if (extent == 1) {
       inner[axis] = 1;
-    } else {
+    } else if (extent != shape[axis]) {  // Guards the failure.
       fail();
     }
   }

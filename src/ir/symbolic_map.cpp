@@ -134,7 +134,9 @@ std::optional<SymbolicNumber> symbolic_float(double value) {
 
 std::optional<SymbolicNumber> symbolic_map(ScalarOp op, std::span<const SymbolicNumber> operands,
                                            DType dtype, bool may_guard) {
+  if (operands[0].is_opaque) return std::nullopt;
   if (op == ScalarOp::Select) return operands[operands[0].numerator.is(0) ? 2 : 1];
+  if (operands.back().is_opaque) return std::nullopt;
   const Arithmetic arithmetic(may_guard);
   const Result result =
       arithmetic.apply(op, operands[0], operands.size() > 1 ? operands[1] : Number{}, dtype);

@@ -13,6 +13,8 @@ struct SymbolicNumber {
   Dim denominator = 1;  // Positive.
   /// The float is only the nearest one to the ratio, so nothing but its whole part is known.
   bool is_rounded = false;
+  /// It changes with the shapes in a way that no ratio describes.
+  bool is_opaque = false;
 };
 
 /// Nothing unless the float is a small multiple of a small power of two.

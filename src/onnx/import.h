@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "onnx/derivations.h"
 #include "onnx/model.h"
 
 namespace ingot::onnx {
@@ -19,7 +20,8 @@ class Importer {
   /// The model's outputs, in its own types, given a value of `storage_type` for each of its inputs.
   /// Gives nothing if some size or branch depends on the content of a tensor: such a call runs in
   /// stages (`onnx/stage.h`). Throws ModelError, naming the node, if the shapes do not fit.
-  std::optional<std::vector<ir::Value>> lower(std::span<const ir::Value> inputs) const;
+  std::optional<std::vector<ir::Value>> lower(std::span<const ir::Value> inputs,
+                                              Derivations& derivations) const;
 
   const Program& program() const { return *program_; }
 

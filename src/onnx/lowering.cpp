@@ -2,6 +2,7 @@
 
 #include <ingot/error.h>
 
+#include "ir/fold.h"
 #include "onnx/operators.h"
 #include "onnx/ops/convert.h"
 #include "onnx/raw_data.h"
@@ -37,6 +38,11 @@ const Item& Lowering::get(Variable variable) {
   if (const Item& constant = program_.constants[variable]; constant.tensor) return constant;
   if (const auto found = items_.find(variable); found != items_.end()) return found->second;
   return items_[variable] = recall_(variable);
+}
+
+std::optional<std::vector<Dim>> Lowering::known_dims(const Value& x) {
+  if (auto dims = derivations_.dims_of(x)) return dims;
+  return ir::known_dims(x);
 }
 
 Value Lowering::entropy() {

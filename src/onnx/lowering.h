@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "onnx/derivations.h"
 #include "onnx/op.h"
 
 namespace ingot::onnx {
@@ -12,8 +13,11 @@ class Lowering {
   /// Gives a variable that an earlier stage has set.
   using Recall = std::function<Item(Variable)>;
 
-  explicit Lowering(const Program& program, Recall recall = nullptr)
-      : program_(program), recall_(std::move(recall)) {}
+  Lowering(const Program& program, Derivations& derivations, Recall recall = nullptr)
+      : program_(program), derivations_(derivations), recall_(std::move(recall)) {}
+
+  /// The elements of an integer or Bool tensor, unless they depend on data.
+  std::optional<std::vector<Dim>> known_dims(const Value& x);
 
   /// `Program::entropy`. Only stages have it, so outside one this throws NeedsHost.
   Value entropy();
@@ -36,6 +40,7 @@ class Lowering {
 
  private:
   const Program& program_;
+  Derivations& derivations_;
   Recall recall_;
   std::unordered_map<Variable, Item> items_;
   size_t step_count_ = 0;

@@ -75,9 +75,11 @@ const Value& Op::small_input(size_t input) const {
 
 std::vector<Dim> Op::dims(size_t input) {
   const Value x = ir::cast(small_input(input), DType::I64);
-  if (auto known = ir::known_dims(x)) return std::move(*known);
+  if (auto known = lowering_.known_dims(x)) return std::move(*known);
   return ir::known_dims(ir::cast(recall_input(input), DType::I64)).value();
 }
+
+bool Op::was_read(size_t input) { return memory(input).tensor != nullptr; }
 
 Dim Op::dim(size_t input) {
   if ((*this)[input]->size() != 1) fail("input {} must be a single number", input);
@@ -98,7 +100,7 @@ std::vector<Dim> Op::dims(size_t input, std::string_view attribute) {
 Dim Op::measure(const Value& scalar) {
   const size_t key = next_key_++;
   if (const Value& earlier = memory(key).tensor) return ir::known_dims(earlier).value()[0];
-  if (const auto known = ir::known_dims(scalar)) return known->at(0);
+  if (const auto known = lowering_.known_dims(scalar)) return known->at(0);
   memory(key) = scalar;
   throw NeedsContent{memory_, {scalar}};
 }

@@ -64,6 +64,9 @@ class Op {
   /// For what newer opsets have moved from an attribute to an input. Empty if there is neither.
   std::vector<Dim> dims(size_t input, std::string_view attribute);
 
+  /// Whether that content came from the device, and not from constants and shapes.
+  bool was_read(size_t input);
+
   /// The value of an integer scalar that the operator has computed. The operator runs again from
   /// its start once that is known, so it must make its calls of `measure` and `keep` in one order.
   Dim measure(const Value& scalar);

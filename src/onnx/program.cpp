@@ -94,6 +94,25 @@ void find_unsupported(const Block& block, std::map<std::string, std::string>& fo
   }
 }
 
+/// See `Step::only_grows`.
+bool only_grows(const Block& body, size_t carried) {
+  const Variable before = body.inputs[2 + carried];
+  const Variable after = body.outputs[1 + carried];
+  const auto uses = [&](Variable variable) {
+    ptrdiff_t count = std::ranges::count(body.outputs, variable);
+    for (const Step& step : body.steps) count += std::ranges::count(step.needs, variable);
+    return count;
+  };
+  const auto appends = [&](const Step& step) {
+    const auto axis = step.attributes.find("axis");
+    const auto* number =
+        axis == step.attributes.end() ? nullptr : std::get_if<int64_t>(&axis->second);
+    return step.op == find_operator("Concat") && number != nullptr && *number == 0 &&
+           step.inputs.size() > 1 && step.inputs[0] == before && step.outputs == std::vector{after};
+  };
+  return std::ranges::any_of(body.steps, appends) && uses(before) == 1 && uses(after) == 1;
+}
+
 class Preparer {
  public:
   explicit Preparer(const Model& model) {
@@ -187,6 +206,7 @@ class Preparer {
     step.needs = step.inputs;
     step.memory = add_variable(step.origin->name);
     add_blocks(step, scope);
+    if (op_type == "Loop") describe_loop(step);
     steps.push_back(std::move(step));
   }
 
@@ -237,6 +257,33 @@ class Preparer {
       step.needs.insert(step.needs.end(), inner->captures.begin(), inner->captures.end());
       step.blocks[name] = inner;
     }
+  }
+
+  /// Leaves a malformed one for its lowering to refuse.
+  void describe_loop(Step& loop) {
+    const auto found = loop.blocks.find("body");
+    if (found == loop.blocks.end()) return;
+    const Block& body = *found->second;
+    const size_t inputs = body.inputs.size();
+    if (inputs < 2 || body.outputs.size() + 1 < inputs) return;
+    for (size_t i = 0; i + 2 < inputs; ++i) loop.only_grows.push_back(only_grows(body, i));
+
+    Block batch{.captures = body.captures};
+    const std::string& name = loop.origin->name;
+    for (const Variable input : body.inputs) {
+      batch.inputs.push_back(add_variable(std::string(program_.names[input])));
+    }
+    while (batch.outputs.size() <= body.outputs.size()) batch.outputs.push_back(add_variable(name));
+    Step step{.op = find_operator("ingot.LoopBatch"),
+              .inputs = batch.inputs,
+              .outputs = batch.outputs,
+              .needs = batch.inputs,
+              .memory = add_variable(name),
+              .blocks = loop.blocks,
+              .origin = loop.origin};
+    step.needs.insert(step.needs.end(), body.captures.begin(), body.captures.end());
+    batch.steps.push_back(std::move(step));
+    loop.batch = std::make_shared<const Block>(std::move(batch));
   }
 
   void inline_call(const Function& function, const Step& call, const Scope& caller,

@@ -45,6 +45,11 @@ struct Step {
   Attributes attributes;
   std::map<std::string, std::shared_ptr<const Block>, std::less<>> blocks;
   std::shared_ptr<const ir::Origin> origin;
+  /// Of a Loop: several rounds as one graph, from (their number, the first one's, carried..) to
+  /// (the next one's number, each one's condition, carried.., scanned..).
+  std::shared_ptr<const Block> batch;
+  /// Of a Loop: for each carried tensor, whether the body does nothing with it but append rows.
+  std::vector<bool> only_grows;
 
   /// The subgraph in an attribute. Throws ModelError if there is none.
   const Block& block(std::string_view name) const;

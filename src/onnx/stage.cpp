@@ -5,6 +5,8 @@
 
 #include "ir/elements.h"
 #include "ir/fold.h"
+
+#include "ir/solve.h"
 #include "onnx/lowering.h"
 #include "onnx/operators.h"
 #include "onnx/ops/convert.h"
@@ -23,9 +25,9 @@ uint64_t free_bits(const std::vector<Dim>& dims) {
   return bits;
 }
 
-std::span<const int64_t> numbers_of(const Slot& slot) {
-  if (slot.kind == Kind::Stored) return slot.tensor.shape();
-  return slot.kind == Kind::Integers ? slot.tensor.values<int64_t>() : std::span<int64_t>();
+void add_terms(const Slot& slot, std::vector<Dim>& terms) {
+  for (size_t i = 0; i < slot.numbers().size(); ++i) terms.push_back(slot.term(i));
+  for (const Slot& element : slot.elements) add_terms(element, terms);
 }
 
 /// What a stage sees of the slots that it uses.
@@ -46,7 +48,7 @@ struct Survey {
       for (const int64_t extent : tensor.shape()) signature = hash_mix(signature, extent);
     }
     if (slot.kind == Kind::Stored && tensor.size() > 0) arguments.inputs.push_back(tensor);
-    std::ranges::copy(numbers_of(slot), std::back_inserter(arguments.bindings));
+    std::ranges::copy(slot.numbers(), std::back_inserter(arguments.bindings));
     for (const Slot& element : slot.elements) add(element);
   }
 };
@@ -57,7 +59,8 @@ class StageBuilder {
       : stage_(stage),
         program_(program),
         slots_(slots),
-        lowering_(program, [this](Variable variable) { return recall(variable); }) {}
+        lowering_(program, stage.derivations,
+                  [this](Variable variable) { return recall(variable); }) {}
 
   void build(const Progress& progress) {
     const Block& block = *progress.block;
@@ -82,15 +85,16 @@ class StageBuilder {
     stage_.uses.push_back(variable);
     survey_.add(slots_[variable]);
     stage_.signature = survey_.signature;
-    return item_of(slots_[variable], program_.names[variable]);
+    return item_of(slots_[variable], program_.names[variable], variable != program_.entropy);
   }
 
   /// Every number gets a symbol, so that the bindings are just the numbers. A fixed one is guarded.
-  std::vector<Dim> dims_of(const Slot& slot, const std::string& name) {
+  std::vector<Dim> dims_of(const Slot& slot, const std::string& name, bool may_count) {
     constexpr int64_t kLargestCount = int64_t{1} << 31;
     std::vector<Dim> dims;
-    for (const int64_t value : numbers_of(slot)) {
-      const bool is_count = slot.kind == Kind::Stored || (value > 0 && value < kLargestCount);
+    for (const int64_t value : slot.numbers()) {
+      const bool is_count =
+          slot.kind == Kind::Stored || (may_count && value > 0 && value < kLargestCount);
       const Dim symbol =
           stage_.symbols->add(name + "[" + std::to_string(dims.size()) + "]", value,
                               is_count ? ir::Symbols::Range::Extent : ir::Symbols::Range::Value);
@@ -102,8 +106,8 @@ class StageBuilder {
     return dims;
   }
 
-  Item item_of(const Slot& slot, const std::string& name) {
-    std::vector<Dim> dims = dims_of(slot, name);
+  Item item_of(const Slot& slot, const std::string& name, bool may_count = true) {
+    std::vector<Dim> dims = dims_of(slot, name, may_count);
     switch (slot.kind) {
       case Kind::Nothing:
         return {};
@@ -201,25 +205,27 @@ class StageBuilder {
     for (const Variable output : block.outputs) lowering_.get(output);
     for (size_t i = 0; i < block.outputs.size(); ++i) {
       const Value output = lowering_.model_output(i);
-      Recipe& recipe = stage_.results.emplace_back();
-      if (output->size().is(0)) {
-        recipe.slot = {Kind::Constant, element_type(output->dtype), {}, 0, output};
-      } else {
-        recipe = {{Kind::Stored}, output->shape, {}, add_output(output)};
-      }
+      stage_.results.push_back(stored_recipe(output, element_type(output->dtype)));
     }
   }
 
-  size_t add_output(const Value& x) {
-    stage_.graph.outputs.push_back(x);
-    return stage_.graph.inputs.size() + stage_.graph.outputs.size() - 1;
+  Recipe stored_recipe(const Value& x, ElementType type) {
+    Recipe recipe{{Kind::Stored, type, {}, free_bits(x->shape)}, x->shape};
+    if (x->size().is(0)) {
+      recipe.slot.tensor = Tensor(x->dtype, {0}, nullptr);
+    } else {
+      recipe.source = source_of(x);
+    }
+    return recipe;
   }
 
   size_t source_of(const Value& x) {
     const Value& whole = x->is<ir::prim::Reshape>() ? x->inputs[0] : x;
     if (const auto* input = whole->as<ir::prim::Input>()) return input->position;
-    const auto [entry, is_new] = sources_.try_emplace(whole->fingerprint);
-    if (is_new) entry->second = add_output(whole);
+    ir::Graph& graph = stage_.graph;
+    const auto [entry, is_new] =
+        sources_.try_emplace(whole->fingerprint, graph.inputs.size() + graph.outputs.size());
+    if (is_new) graph.outputs.push_back(whole);
     return entry->second;
   }
 
@@ -237,17 +243,18 @@ class StageBuilder {
     if (!x) return recipe;
     const ElementType type =
         item.type == ElementType::Undefined ? element_type(x->dtype) : item.type;
-    if (x->is_constant) return {{Kind::Constant, type, {}, 0, x}};
-    if (!is_float(x->dtype) && x->size().is_static() &&
+    if (x->is_constant) return {Slot::of_constant(type, x)};
+    if (!is_float(x->dtype) && std::ranges::all_of(x->shape, &Dim::is_static) &&
         (x->size().hint() <= kMaxIntegers || x->is<ir::prim::Dims>())) {
-      if (auto values = ir::symbolic_dims(x)) {
+      if (auto values = stage_.derivations.dims_of(x)) {
         return {{Kind::Integers, type, {}, free_bits(*values)}, x->shape, *values};
       }
     }
-    recipe = {{Kind::Stored, type, {}, free_bits(x->shape)}, x->shape, {}, source_of(x)};
-    recipe.is_read = wanted_.contains(x->fingerprint) && (may_read_floats || !is_float(x->dtype));
+    recipe = stored_recipe(x, type);
+    recipe.is_read = recipe.source && wanted_.contains(x->fingerprint) &&
+                     (may_read_floats || !is_float(x->dtype));
     if (recipe.is_read && std::ranges::count(stage_.reads, recipe.source) == 0) {
-      stage_.reads.push_back(recipe.source);
+      stage_.reads.push_back(recipe.source.value());
     }
     return recipe;
   }
@@ -275,41 +282,68 @@ Slot Slot::of_integers(ElementType type, std::vector<int64_t> shape,
   return {Kind::Integers, type, ir::from_integers(DType::I64, std::move(shape), values), kAllFree};
 }
 
+Slot Slot::of_constant(ElementType type, ir::Value value) {
+  return {.kind = Kind::Constant, .type = type, .constant = std::move(value)};
+}
+
+std::span<const int64_t> Slot::numbers() const {
+  if (kind == Kind::Stored) return tensor.shape();
+  return kind == Kind::Integers ? tensor.values<int64_t>() : std::span<int64_t>();
+}
+
+Dim Slot::term(size_t position) const {
+  return terms.empty() ? Dim(numbers()[position]) : terms[position];
+}
+
 Progress::Progress(const Block& of, std::vector<bool> steps_done)
     : block(&of), done(std::move(steps_done)) {
   done.resize(of.steps.size());
   key = hash_mix(reinterpret_cast<uintptr_t>(block), std::hash<std::vector<bool>>()(done));
 }
 
-Slot Recipe::follow(ir::Bindings bindings, std::span<const Tensor> sources,
-                    std::span<const Tensor> copies) const {
-  Slot result = slot;
-  std::vector<int64_t> extents = ir::evaluate(shape, bindings);
+Slot Recipe::follow(const Outcome& outcome) const {
+  std::vector<int64_t> extents = ir::evaluate(shape, outcome.bindings);
   if (is_read) {
-    const Tensor copy = copies[source].reshaped(extents);
-    if (!is_float(copy.dtype()))
-      return Slot::of_integers(slot.type, extents, ir::to_integers(copy));
-    return {Kind::Constant, slot.type, {}, 0, ir::constant(copy)};
+    Slot content = outcome.contents[source.value()];
+    content.type = slot.type;
+    if (content.constant) content.constant = ir::reshape(content.constant, ir::to_shape(extents));
+    if (!content.constant) content.tensor = content.tensor.reshaped(extents);
+    return content;
   }
-  if (slot.kind == Kind::Stored) result.tensor = sources[source].reshaped(extents);
-  if (slot.kind == Kind::Integers) {
-    result.tensor = ir::from_integers(DType::I64, extents, ir::evaluate(values, bindings));
+  Slot result = slot;
+  if (slot.kind == Kind::Stored) {
+    result.tensor = (source ? outcome.sources[*source] : slot.tensor).reshaped(extents);
+  } else if (slot.kind == Kind::Integers) {
+    result.tensor = ir::from_integers(DType::I64, extents, ir::evaluate(values, outcome.bindings));
   }
-  for (const Recipe& element : elements)
-    result.elements.push_back(element.follow(bindings, sources, copies));
+  if (!outcome.terms.empty()) {
+    for (const Dim& dim : slot.kind == Kind::Stored ? shape : values) {
+      result.terms.push_back(ir::substitute(dim, outcome.terms));
+    }
+  }
+  for (const Recipe& element : elements) result.elements.push_back(element.follow(outcome));
   return result;
 }
 
-Stage::Stage(const Program& program, const Progress& progress, const Slots& slots) {
+void Stage::lower(const Program& program, const Progress& progress, const Slots& slots) {
   StageBuilder(*this, program, slots).build(progress);
 }
 
 std::optional<Stage::Arguments> Stage::bind(const Slots& slots) const {
   Survey survey;
   for (const Variable variable : uses) survey.add(slots[variable]);
-  if (survey.signature != signature || !symbols->admits(survey.arguments.bindings))
+  std::vector<int64_t>& bindings = survey.arguments.bindings;
+  if (survey.signature != signature || !derivations.complete(bindings) ||
+      !symbols->admits(bindings)) {
     return std::nullopt;
+  }
   return std::move(survey.arguments);
+}
+
+std::vector<Dim> Stage::terms(const Slots& slots) const {
+  std::vector<Dim> terms;
+  for (const Variable variable : uses) add_terms(slots[variable], terms);
+  return terms;
 }
 
 }  // namespace ingot::onnx

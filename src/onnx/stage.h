@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "onnx/derivations.h"
 #include "onnx/program.h"
 
 /// Lowering in stages, for models in which sizes or branches depend on the content of tensors.
@@ -23,11 +24,19 @@ struct Slot {
   uint64_t free = 0;
   ir::Value constant;
   std::vector<Slot> elements;
+  /// Only in a rehearsal: the `numbers` in terms of what it chose, unless they are plain numbers.
+  std::vector<ir::Dim> terms;
+
+  /// The extents if Stored, and the values if Integers.
+  std::span<const int64_t> numbers() const;
+  /// A number, or its term if it has one.
+  ir::Dim term(size_t position) const;
 
   static constexpr uint64_t kAllFree = ~uint64_t{0};
   /// Integers that may all change.
   static Slot of_integers(ElementType type, std::vector<int64_t> shape,
                           std::span<const int64_t> values);
+  static Slot of_constant(ElementType type, ir::Value value);
 };
 
 /// By variable.
@@ -48,22 +57,30 @@ struct Recipe {
   Slot slot;
   ir::Shape shape;
   std::vector<ir::Dim> values;
-  /// Among the graph's inputs, followed by its outputs.
-  size_t source = 0;
+  /// Among the graph's inputs, followed by its outputs. Absent for a tensor without elements.
+  std::optional<size_t> source;
   /// The host needs the content.
   bool is_read = false;
   std::vector<Recipe> elements;
   /// In place of all that: a variable that the stage has not looked at.
   Variable untouched = kAbsent;
 
-  /// `copies` has, at the place of each source that is read, its copy on the host.
-  Slot follow(ir::Bindings bindings, std::span<const Tensor> sources,
-              std::span<const Tensor> copies) const;
+  /// One run of a stage.
+  struct Outcome {
+    ir::Bindings bindings;
+    /// Only in a rehearsal: the bindings' terms.
+    std::span<const ir::Dim> terms;
+    std::span<const Tensor> sources;
+    /// At the place of each source that is read, its content: Integers, or a Constant of floats.
+    std::span<const Slot> contents;
+  };
+  Slot follow(const Outcome& outcome) const;
 };
 
 struct Stage {
-  /// Lowers what can be of the steps that are not done. Throws ModelError.
-  Stage(const Program& program, const Progress& progress, const Slots& slots);
+  /// Lowers what can be of the steps that are not done. Throws ModelError, and then the symbols'
+  /// guards say which slots it would fail for.
+  void lower(const Program& program, const Progress& progress, const Slots& slots);
 
   struct Arguments {
     std::vector<int64_t> bindings;
@@ -71,8 +88,11 @@ struct Stage {
   };
   /// Nothing if the stage does not serve these slots.
   std::optional<Arguments> bind(const Slots& slots) const;
+  /// The terms of the symbols that are not derived.
+  std::vector<ir::Dim> terms(const Slots& slots) const;
 
   std::shared_ptr<ir::Symbols> symbols = std::make_shared<ir::Symbols>();
+  Derivations derivations{symbols};
   /// May have no outputs.
   ir::Graph graph;
   /// The sources that the host reads after the graph has run.
@@ -86,7 +106,7 @@ struct Stage {
   std::vector<Variable> memories;
   /// Absent for the last stage of a block.
   std::optional<Progress> next;
-  /// Of the last stage: the block's outputs. The model's own are the graph's, or else empty.
+  /// Of the last stage: the block's outputs. The model's own are all Stored.
   std::vector<Recipe> results;
 
   /// What the stage takes from slots, in order, and a hash of those slots' structure.

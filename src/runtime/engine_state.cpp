@@ -68,12 +68,9 @@ EngineState::~EngineState() = default;
 
 void EngineState::prepare() {
   const auto current = program();
-  for (const bool tuned : {true, false}) {
-    for (const InputShapes& shapes : tuned ? settings_.tuned_shapes : settings_.prepared_shapes) {
-      check_count(inputs_, shapes.size(), "input");
-      for (size_t i = 0; i < shapes.size(); ++i) check_shape(inputs_[i], shapes[i]);
-      current->prepare(shapes, tuned);
-    }
+  for (const InputShapes& shapes : settings_.tuned_shapes) current->prepare(shapes);
+  for (const Profile& profile : settings_.profiles.value_or(std::vector<Profile>())) {
+    current->prepare(profile);
   }
   release_pages(placement_.mapping);
 }

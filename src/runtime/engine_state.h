@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "runtime/devices.h"
 #include "runtime/engine_file.h"
 #include "runtime/program.h"

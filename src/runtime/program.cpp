@@ -12,6 +12,7 @@
 #include "passes/passes.h"
 #include "runtime/interruption.h"
 #include "runtime/partition.h"
+#include "runtime/rehearsal.h"
 #include "runtime/tensors.h"
 #include "support/log.h"
 
@@ -62,6 +63,83 @@ std::string describe_shapes(std::span<const TensorInfo> inputs, std::span<const 
   return all;
 }
 
+/// False if the model must run in stages.
+bool lower_into(Lowering& lowering, const onnx::Importer& importer,
+                std::span<const TensorInfo> inputs, std::span<const Shape> shapes) {
+  // Axes of one name need not be equal, but where they are, one symbol makes a better plan.
+  std::map<std::pair<std::string, int64_t>, std::pair<int, ir::Dim>> known;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const TensorInfo& input = inputs[i];
+    checked_bytes(input.dtype, shapes[i]);
+    ir::Shape shape = ir::to_shape(shapes[i]);
+    std::vector<int>& symbols = lowering.symbol_of_axis.emplace_back(shape.size(), -1);
+    for (size_t a = 0; a < shape.size(); ++a) {
+      if (input.has_rank && !input.shape[a].is_free()) continue;
+      const std::string name =
+          input.has_rank ? input.shape[a].name : fmt::format("{}_{}", input.name, a);
+      const auto [entry, is_new] = known.try_emplace({name, shapes[i][a]});
+      if (is_new) {
+        entry->second.first = static_cast<int>(lowering.symbols->size());
+        entry->second.second = lowering.symbols->add(name, shapes[i][a]);
+      }
+      std::tie(symbols[a], shape[a]) = entry->second;
+    }
+    lowering.graph.inputs.push_back(ir::input(static_cast<int>(i), input.dtype, std::move(shape)));
+  }
+  try {
+    auto outputs = importer.lower(lowering.graph.inputs, lowering.derivations);
+    if (!outputs) return false;
+    lowering.graph.outputs = std::move(*outputs);
+  } catch (const ModelError& error) {
+    if (known.empty()) throw;
+    throw InputError(fmt::format("the model cannot run on {}: {}", describe_shapes(inputs, shapes),
+                                 error.what()));
+  }
+  return true;
+}
+
+void check_shapes(std::span<const TensorInfo> inputs, std::span<const Shape> shapes) {
+  check_count(inputs, shapes.size(), "input");
+  for (size_t i = 0; i < shapes.size(); ++i) check_shape(inputs[i], shapes[i]);
+}
+
+/// Axes of different inputs that have one name and one range are taken to be equal. Some exporters
+/// give all free axes one name, so those of one input are not.
+std::vector<ir::Shape> choose_shapes(Trial& trial, std::span<const TensorInfo> inputs,
+                                     const Profile& profile) {
+  std::map<std::tuple<std::string, int, int64_t, int64_t>, ir::Dim> chosen;
+  std::vector<ir::Shape> shapes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    ir::Shape& shape = shapes.emplace_back();
+    std::map<std::string, int> repeats;
+    for (size_t a = 0; a < profile.best[i].size(); ++a) {
+      const std::string name =
+          inputs[i].has_rank ? inputs[i].shape[a].name : fmt::format("{}_{}", inputs[i].name, a);
+      const ir::Interval range{profile.low[i].at(a), profile.high[i].at(a)};
+      if (range.low > range.high) throw ModelError("a profile does not ascend");
+      const auto [entry, is_new] =
+          chosen.try_emplace({name, repeats[name]++, range.low, range.high});
+      if (is_new) entry->second = trial.choose(range, profile.best[i][a]);
+      shape.push_back(entry->second);
+    }
+  }
+  return shapes;
+}
+
+/// Guards a trial's choices as `Plan::bindings_for` checks shapes.
+void follow(Trial& trial, const Lowering& lowering, std::span<const ir::Shape> shapes,
+            ir::Bindings bindings) {
+  std::vector<ir::Dim> terms;
+  for (size_t i = 0; i < lowering.symbol_of_axis.size(); ++i) {
+    for (size_t a = 0; a < shapes[i].size(); ++a) {
+      const int symbol = lowering.symbol_of_axis[i][a];
+      if (symbol == std::ssize(terms)) terms.push_back(shapes[i][a]);
+      if (symbol >= 0) (shapes[i][a] - terms[symbol]).specialize();
+    }
+  }
+  trial.follow(*lowering.symbols, lowering.derivations, std::move(terms), bindings);
+}
+
 }  // namespace
 
 TensorInfo describe(const onnx::ValueInfo& declared) {
@@ -86,58 +164,31 @@ std::vector<TensorInfo> describe_inputs(const onnx::Model& model) {
 
 std::optional<Lowering> lower(const onnx::Importer& importer, std::span<const TensorInfo> inputs,
                               std::span<const Shape> shapes) {
-  Lowering lowering{std::make_shared<ir::Symbols>()};
-  // Axes of one name need not be equal, but where they are, one symbol makes a better plan.
-  std::map<std::pair<std::string, int64_t>, std::pair<int, ir::Dim>> known;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorInfo& input = inputs[i];
-    checked_bytes(input.dtype, shapes[i]);
-    ir::Shape shape = ir::to_shape(shapes[i]);
-    std::vector<int>& symbols = lowering.symbol_of_axis.emplace_back(shape.size(), -1);
-    for (size_t a = 0; a < shape.size(); ++a) {
-      if (input.has_rank && !input.shape[a].is_free()) continue;
-      const std::string name =
-          input.has_rank ? input.shape[a].name : fmt::format("{}_{}", input.name, a);
-      const auto [entry, is_new] = known.try_emplace({name, shapes[i][a]});
-      if (is_new) {
-        entry->second.first = static_cast<int>(lowering.symbols->size());
-        entry->second.second = lowering.symbols->add(name, shapes[i][a]);
-      }
-      std::tie(symbols[a], shape[a]) = entry->second;
-    }
-    lowering.graph.inputs.push_back(ir::input(static_cast<int>(i), input.dtype, std::move(shape)));
-  }
-  try {
-    auto outputs = importer.lower(lowering.graph.inputs);
-    if (!outputs) return std::nullopt;
-    lowering.graph.outputs = std::move(*outputs);
-  } catch (const ModelError& error) {
-    if (known.empty()) throw;
-    throw InputError(fmt::format("the model cannot run on {}: {}", describe_shapes(inputs, shapes),
-                                 error.what()));
-  }
+  Lowering lowering;
+  if (!lower_into(lowering, importer, inputs, shapes)) return std::nullopt;
   return lowering;
 }
 
 std::optional<std::vector<int64_t>> Program::Plan::bindings_for(
     std::span<const Shape> shapes) const {
-  std::vector<int64_t> bindings(symbols->size(), -1);
+  std::vector<int64_t> bindings;
   for (size_t i = 0; i < shapes.size(); ++i) {
-    if (shapes[i].size() != symbol_of_axis[i].size()) return std::nullopt;
+    if (shapes[i].size() != lowering.symbol_of_axis[i].size()) return std::nullopt;
     for (size_t a = 0; a < shapes[i].size(); ++a) {
-      const int symbol = symbol_of_axis[i][a];
-      if (symbol < 0) continue;
-      const int64_t earlier = std::exchange(bindings[symbol], shapes[i][a]);
-      if (earlier >= 0 && earlier != shapes[i][a]) return std::nullopt;
-      if ((shapes[i][a] == 0) != (symbols->hints()[symbol] == 0)) return std::nullopt;
+      const int symbol = lowering.symbol_of_axis[i][a];
+      if (symbol == std::ssize(bindings)) bindings.push_back(shapes[i][a]);
+      if (symbol >= 0 && bindings[symbol] != shapes[i][a]) return std::nullopt;
     }
   }
-  if (!symbols->admits(bindings)) return std::nullopt;
+  if (!lowering.derivations.complete(bindings) || !lowering.symbols->admits(bindings)) {
+    return std::nullopt;
+  }
   return bindings;
 }
 
 Call Program::Plan::call(std::span<const Shape> shapes, std::vector<int64_t> bindings) const {
   Call call{.input_shapes = {shapes.begin(), shapes.end()},
+            .is_staged = is_staged,
             .bindings = std::move(bindings),
             .executable = executable};
   call.output_types = output_types;
@@ -159,7 +210,6 @@ Program::Program(std::shared_ptr<const onnx::Importer> importer,
           [this](const ir::Graph& graph, ir::Bindings hints) { return compile(graph, hints); }) {
   if (options_.disabled_ops.empty()) return;
   partition_ = std::make_unique<Partition>(importer_->model(), backend_, types_, options_);
-  is_staged_ = true;
 }
 
 Program::~Program() = default;
@@ -171,73 +221,111 @@ StagedRunner::Result Program::run_staged(plan::Stream& stream,
 }
 
 Call Program::bind(std::span<const Shape> shapes) {
-  std::optional<Call> call = find(shapes);
-  if (!call) {
+  if (partition_) return {.input_shapes = {shapes.begin(), shapes.end()}, .is_staged = true};
+  std::optional<BoundPlan> bound = find(shapes, /*stays=*/false);
+  if (!bound) {
     const std::scoped_lock lock(compiling_);
-    call = find(shapes);
-    if (!call) call = add_plan(shapes, /*stays=*/false);
+    bound = find(shapes, /*stays=*/false);
+    Lowering lowering;
+    if (!bound) bound = add_plan(lowering, shapes, /*stays=*/false);
   }
+  Call call = bound->plan->call(shapes, std::move(bound->bindings));
   // A plan also serves shapes larger than those that it was made for.
-  if (call->executable) {
-    check_workspace(call->executable->schedule(), call->bindings, options_.workspace_size);
+  if (call.executable) {
+    check_workspace(call.executable->schedule(), call.bindings, options_.workspace_size);
   }
-  return std::move(*call);
+  return call;
 }
 
-void Program::prepare(std::span<const Shape> shapes, bool tuned) {
+void Program::prepare(std::span<const Shape> shapes) {
+  check_shapes(inputs_, shapes);
   const std::scoped_lock lock(compiling_);
-  if (!is_staged_ && (tuned || !find(shapes))) add_plan(shapes, /*stays=*/true);
+  Lowering lowering;
+  if (!partition_) add_plan(lowering, shapes, /*stays=*/true);
 }
 
-std::optional<Call> Program::find(std::span<const Shape> shapes) {
-  if (is_staged_) return Call{.input_shapes = {shapes.begin(), shapes.end()}, .is_staged = true};
+void Program::prepare(const Profile& profile) {
+  for (const InputShapes* shapes : {&profile.low, &profile.best, &profile.high}) {
+    check_shapes(inputs_, *shapes);
+  }
+  std::optional<std::string> shortfall = "it has --disable-ops";
+  if (!partition_) {
+    const std::scoped_lock lock(compiling_);
+    shortfall = rehearse([&](Trial& trial) { attempt(trial, profile); });
+  }
+  // The model need not take every shape in between, but it must take these.
+  bind(profile.low);
+  bind(profile.high);
+  if (shortfall) {
+    log::warning("some calls within the profile will still compile, since {}", *shortfall);
+  }
+}
+
+void Program::attempt(Trial& trial, const Profile& profile) {
+  InterruptionScope::check();
+  const std::vector<ir::Shape> terms = choose_shapes(trial, inputs_, profile);
+  InputShapes shapes;
+  for (const ir::Shape& shape : terms) {
+    std::ranges::transform(shape, std::back_inserter(shapes.emplace_back()), &ir::Dim::hint);
+  }
+  std::optional<BoundPlan> bound = find(shapes, /*stays=*/true);
+  Lowering lowering;
+  try {
+    if (!bound) bound = add_plan(lowering, shapes, /*stays=*/true);
+  } catch (const InputError&) {
+    return follow(trial, lowering, terms, lowering.symbols->hints());
+  }
+  follow(trial, bound->plan->lowering, terms, bound->bindings);
+  trial.reach(*bound->plan->lowering.symbols);
+  if (bound->plan->is_staged) stages_.rehearse(trial, terms);
+}
+
+std::optional<Program::BoundPlan> Program::find(std::span<const Shape> shapes, bool stays) {
   const std::scoped_lock lock(plans_mutex_);
   auto best = plans_.end();
   std::vector<int64_t> best_bindings;
   std::pair<double, std::vector<int64_t>> best_rank;
-  for (auto plan = plans_.begin(); plan != plans_.end(); ++plan) {
-    auto bindings = plan->bindings_for(shapes);
+  for (auto cached = plans_.begin(); cached != plans_.end(); ++cached) {
+    auto bindings = cached->plan->bindings_for(shapes);
     if (!bindings) continue;
     // The hints break ties, so that the order of earlier calls does not.
-    const ir::Bindings hints = plan->symbols->hints();
+    const ir::Bindings hints = cached->plan->lowering.symbols->hints();
     std::pair rank(distance(*bindings, hints), std::vector(hints.begin(), hints.end()));
     if (best != plans_.end() && rank >= best_rank) continue;
-    std::tie(best, best_bindings, best_rank) = std::tuple(plan, std::move(*bindings), rank);
+    std::tie(best, best_bindings, best_rank) = std::tuple(cached, std::move(*bindings), rank);
   }
   if (best == plans_.end()) return std::nullopt;
+  best->stays |= stays;
   plans_.splice(plans_.begin(), plans_, best);
-  return best->call(shapes, std::move(best_bindings));
+  return BoundPlan{best->plan, std::move(best_bindings)};
 }
 
-Call Program::add_plan(std::span<const Shape> shapes, bool stays) {
+Program::BoundPlan Program::add_plan(Lowering& lowering, std::span<const Shape> shapes,
+                                     bool stays) {
   Stopwatch watch;
-  std::optional<Lowering> lowering = lower(*importer_, inputs_, shapes);
-  if (!lowering) {
-    is_staged_ = true;
-    return *find(shapes);
-  }
+  const auto plan = std::make_shared<Plan>();
+  plan->is_staged = !lower_into(lowering, *importer_, inputs_, shapes);
   log::debug("lowered for {} in {:.0f} ms", describe_shapes(inputs_, shapes), watch.lap());
 
-  Plan plan{lowering->symbols, std::move(lowering->symbol_of_axis)};
-  plan.stays = stays;
-  ir::Graph& graph = lowering->graph;
+  ir::Graph graph = std::exchange(lowering.graph, {});
   for (const ir::Value& output : graph.outputs) {
-    plan.output_shapes.push_back(output->shape);
-    plan.output_types.push_back(output->dtype);
+    plan->output_shapes.push_back(output->shape);
+    plan->output_types.push_back(output->dtype);
   }
   std::erase_if(graph.outputs, [](const ir::Value& output) { return output->size().hint() == 0; });
-  const ir::Bindings hints = plan.symbols->hints();
-  if (!graph.outputs.empty()) plan.executable = compile(graph, hints);
-  plan.symbols->seal();
-  if (!hints.empty()) log::debug("the plan's guards:\n{}", plan.symbols->describe_guards());
+  ir::Symbols& symbols = *lowering.symbols;
+  const ir::Bindings hints = symbols.hints();
+  if (!graph.outputs.empty()) plan->executable = compile(graph, hints);
+  symbols.seal();
+  if (!hints.empty()) log::debug("the plan's guards:\n{}", symbols.describe_guards());
+  plan->lowering = lowering;
 
-  Call call = plan.call(shapes, {hints.begin(), hints.end()});
   const std::scoped_lock lock(plans_mutex_);
-  plans_.push_front(std::move(plan));
+  plans_.push_front({plan, stays});
   int passing = 0;
   plans_.remove_if(
-      [&](const Plan& other) { return !other.stays && ++passing > kMostPassingPlans; });
-  return call;
+      [&](const CachedPlan& other) { return !other.stays && ++passing > kMostPassingPlans; });
+  return {plan, {hints.begin(), hints.end()}};
 }
 
 std::shared_ptr<const plan::Executable> Program::compile(const ir::Graph& imported,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <mutex>
 
@@ -16,7 +15,8 @@ TensorInfo describe(const onnx::ValueInfo& declared);
 
 /// A model lowered for some input shapes, with a symbol for each free axis.
 struct Lowering {
-  std::shared_ptr<ir::Symbols> symbols;
+  std::shared_ptr<ir::Symbols> symbols = std::make_shared<ir::Symbols>();
+  onnx::Derivations derivations{symbols};
   /// For each axis of each input: its symbol, or -1 if it is fixed.
   std::vector<std::vector<int>> symbol_of_axis;
   ir::Graph graph;
@@ -58,26 +58,39 @@ class Program {
 
   /// Compiles a plan only if none serves these shapes, which suit the declared ones.
   Call bind(std::span<const Shape> shapes);
-  /// Sees that a plan for these shapes exists and stays. If `tuned`, it is made for just them.
-  void prepare(std::span<const Shape> shapes, bool tuned);
+  /// Makes a plan that is tuned for just these shapes, and stays.
+  void prepare(std::span<const Shape> shapes);
+  /// Sees that plans for all of its shapes exist and stay, or warns that they cannot.
+  void prepare(const Profile& profile);
 
   StagedRunner::Result run_staged(plan::Stream& stream, std::span<const Tensor> inputs) const;
 
  private:
   struct Plan {
-    std::shared_ptr<ir::Symbols> symbols;
-    std::vector<std::vector<int>> symbol_of_axis;
+    /// Without its graph.
+    Lowering lowering;
+    /// The shapes that it admits need stages.
+    bool is_staged = false;
     std::vector<DType> output_types;
     std::vector<ir::Shape> output_shapes;
     std::shared_ptr<const plan::Executable> executable;
-    bool stays = false;
 
     std::optional<std::vector<int64_t>> bindings_for(std::span<const Shape> shapes) const;
     Call call(std::span<const Shape> shapes, std::vector<int64_t> bindings) const;
   };
+  struct BoundPlan {
+    std::shared_ptr<const Plan> plan;
+    std::vector<int64_t> bindings;
+  };
+  struct CachedPlan {
+    std::shared_ptr<const Plan> plan;
+    bool stays = false;
+  };
 
-  std::optional<Call> find(std::span<const Shape> shapes);
-  Call add_plan(std::span<const Shape> shapes, bool stays);
+  std::optional<BoundPlan> find(std::span<const Shape> shapes, bool stays);
+  /// If it throws, `lowering` has the guards that led there.
+  BoundPlan add_plan(Lowering& lowering, std::span<const Shape> shapes, bool stays);
+  void attempt(Trial& trial, const Profile& profile);
   std::shared_ptr<const plan::Executable> compile(const ir::Graph& graph, ir::Bindings hints) const;
 
   std::shared_ptr<const onnx::Importer> importer_;
@@ -87,12 +100,11 @@ class Program {
   Options options_;
   StagedRunner stages_;
   std::unique_ptr<Partition> partition_;
-  std::atomic<bool> is_staged_ = false;
 
   /// Separate, so that known shapes keep running while a new one compiles.
   std::mutex compiling_;
   std::mutex plans_mutex_;
-  std::list<Plan> plans_;  // The most recently used first.
+  std::list<CachedPlan> plans_;  // The most recently used first.
 };
 
 }  // namespace ingot::runtime

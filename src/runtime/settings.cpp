@@ -25,6 +25,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Axis, extent, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape, has_rank)
 
 namespace runtime {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, low, best, high)
+
 namespace {
 
 template <class T>
@@ -63,7 +66,7 @@ void for_each_field(S& settings, Visit visit) {
   visit("workspace_size", settings.workspace_size);
   visit("outputs", settings.outputs);
   visit("tuned_shapes", settings.tuned_shapes);
-  visit("prepared_shapes", settings.prepared_shapes);
+  visit("profiles", settings.profiles);
   visit("example_shapes", settings.example_shapes);
   visit("vision", settings.vision);
   visit("built_for", settings.built_for);

@@ -9,6 +9,13 @@ namespace ingot::runtime {
 /// The shape of each input, by position.
 using InputShapes = std::vector<Shape>;
 
+/// The input shapes from `low` to `high`, axis by axis.
+struct Profile {
+  InputShapes low;
+  InputShapes best;
+  InputShapes high;
+};
+
 /// The layers that run in FP32 whatever the options say.
 struct Widening {
   bool everything = false;
@@ -33,8 +40,8 @@ struct Settings {
   std::vector<TensorInfo> outputs;
   /// Each gets a plan of its own.
   std::vector<InputShapes> tuned_shapes;
-  /// Each gets a plan if no other serves it.
-  std::vector<InputShapes> prepared_shapes;
+  /// All their shapes get plans. Older files lack them.
+  std::optional<std::vector<Profile>> profiles;
   /// Shapes that the model is known to take.
   std::optional<InputShapes> example_shapes;
 

@@ -61,6 +61,12 @@ void check_range(std::span<const TensorInfo> inputs, const std::string& name,
   }
 }
 
+void add_profile(Profile profile, Settings& settings) {
+  settings.tuned_shapes.push_back(profile.best);
+  if (!settings.profiles) settings.profiles.emplace();
+  settings.profiles->push_back(std::move(profile));
+}
+
 void add_profiles(std::span<const TensorInfo> inputs, const BuildOptions& options,
                   const std::optional<InputShapes>& usual, Settings& settings) {
   size_t count = 0;
@@ -69,14 +75,16 @@ void add_profiles(std::span<const TensorInfo> inputs, const BuildOptions& option
     count = std::max(count, ranges.size());
   }
   for (size_t n = 0; n < count; ++n) {
-    for (const auto end : {&ShapeRange::best, &ShapeRange::low, &ShapeRange::high}) {
+    const auto shapes_at = [&](Shape ShapeRange::* end) {
       NamedShapes given;
       for (const auto& [name, ranges] : options.profile) {
         if (!ranges.empty()) given[name] = ranges[std::min(n, ranges.size() - 1)].*end;
       }
-      (end == &ShapeRange::best ? settings.tuned_shapes : settings.prepared_shapes)
-          .push_back(complete_shapes(inputs, given, usual));
-    }
+      return complete_shapes(inputs, given, usual);
+    };
+    add_profile(
+        {shapes_at(&ShapeRange::low), shapes_at(&ShapeRange::best), shapes_at(&ShapeRange::high)},
+        settings);
   }
 }
 
@@ -89,14 +97,13 @@ void add_batches(std::span<const TensorInfo> inputs, int64_t most, const InputSh
     log::warning("--max-batch-size has no effect, since no input has a free first axis");
     return;
   }
-  for (const int64_t batch : {most, int64_t{1}}) {
-    InputShapes shapes = usual;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (has_batch(inputs[i])) shapes[i][0] = batch;
-    }
-    (batch == most ? settings.tuned_shapes : settings.prepared_shapes).push_back(shapes);
-    if (most == 1) break;
+  Profile profile{usual, usual, usual};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!has_batch(inputs[i])) continue;
+    profile.low[i][0] = 1;
+    profile.best[i][0] = profile.high[i][0] = most;
   }
+  add_profile(std::move(profile), settings);
 }
 
 /// Declared output shapes are often wrong, so they only lend their names, and confirm an extent
@@ -179,10 +186,7 @@ void settle_shapes(const onnx::Importer& importer, const BuildOptions& options,
   const bool all_fixed = std::ranges::all_of(inputs, is_fixed);
   example = sample ? sample : stand_in(inputs, kStandIns[0]);
   add_profiles(inputs, options, example, settings);
-  if (all_fixed) {
-    settings.prepared_shapes.clear();
-    settings.tuned_shapes = {*example};
-  }
+  if (all_fixed) settings.tuned_shapes = {*example};
   if (!settings.tuned_shapes.empty()) example = settings.tuned_shapes[0];
 
   if (sample || !settings.tuned_shapes.empty()) {

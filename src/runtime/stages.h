@@ -5,6 +5,8 @@
 
 namespace ingot::runtime {
 
+class Trial;
+
 /// Runs a model in which sizes or branches depend on the content of tensors, as a chain of plain
 /// graphs. Each is compiled when it is first reached, and cached. Safe from many threads.
 class StagedRunner {
@@ -20,7 +22,8 @@ class StagedRunner {
   ~StagedRunner();
 
   struct Result {
-    /// Dense, on the back end's device and complete. Each owns its memory. Absent after a fault.
+    /// Dense, on the back end's device and complete. Absent after a fault. They may share memory
+    /// with each other and with the inputs, and hold on to all that the call used: copy them soon.
     std::vector<Tensor> outputs;
     plan::Faults faults;
     size_t kernels = 0;  // Launched in this call.
@@ -30,6 +33,9 @@ class StagedRunner {
   /// layer was narrowed, an overflow is the model's own cast, and `stops_on_overflow` is false.
   Result run(plan::Stream& stream, std::span<const Tensor> inputs,
              bool stops_on_overflow = true) const;
+
+  /// Goes through a call on these shapes without running it, and keeps the stages that it meets.
+  void rehearse(Trial& trial, std::span<const ir::Shape> shapes) const;
 
  private:
   struct Shared;

@@ -1,6 +1,8 @@
 """Small models in ONNX's text syntax, compared with ONNX Runtime."""
 
 import os
+import re
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
@@ -39,18 +41,32 @@ def noise(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
-def build(model):
-    return ingot.build(onnx.shape_inference.infer_shapes(model), device=DEVICE, precision="fp32")
+@contextmanager
+def logged(pattern):
+    """Gathers the matches of a pattern in all messages, those for debugging included."""
+    found = []
+    ingot.set_log_level("debug")
+    ingot.set_log_callback(lambda _, text: found.extend(re.findall(pattern, text)))
+    try:
+        yield found
+    finally:
+        ingot.set_log_callback(None)
+        ingot.set_log_level("info")
 
 
-def check(model, *all_feeds, tolerance=2e-5):
+def build(model, **options):
+    options = {"device": DEVICE, "precision": "fp32"} | options
+    return ingot.build(onnx.shape_inference.infer_shapes(model), **options)
+
+
+def check(model, *all_feeds, tolerance=2e-5, engine=None):
     """Gives the engine."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    engine = build(model)
+    engine = engine or build(model)
     for feeds in all_feeds:
         outputs = engine.run(feeds)
         for output, expected in zip(model.graph.output, session.run(None, feeds), strict=True):

@@ -1,6 +1,6 @@
 """ONNX's own node cases. Each passes, or is on the list of refusals and is refused cleanly."""
 
-import re
+import copy
 import warnings
 from pathlib import Path
 
@@ -17,14 +17,15 @@ from ingot import backend
 LINES = Path(__file__).with_name("onnx_refusals.txt").read_text().splitlines()
 REFUSALS = {line for line in LINES if line and not line.startswith("#")}
 
-# These expect the rounding errors of NumPy's own arithmetic, which is narrower than ours.
-WIDER_LIMITS = {
-    "attention_4d_causal_fp16_expanded": {"rtol": 2e-3},
-    "dft_inverse": {"atol": 1e-6},
-    "dft_inverse_opset19": {"atol": 1e-6},
+# No implementation can be sure to give what is stored for these, so each has a test of its own.
+# One draw of NumPy's generator, which ONNX calls "for informational purpose":
+DRAWN = {
+    f"bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")
 }
+# The rounding errors of NumPy's FP32 transform, which are larger than the tolerance:
+INEXACT = {"dft_inverse", "dft_inverse_opset19"}
 
-# The values stored for these go against ONNX Runtime, which is followed instead.
+# Refused as they stand, where a call's input decides between two readings of the standard.
 DISPUTED = {
     "maxunpool_export_with_output_shape",
     "resize_downsample_scales_cubic_align_corners",
@@ -45,37 +46,44 @@ def tensors(values):
     return [tensor for parts in lists for tensor in parts]
 
 
-def where_defined(name, case, output):
-    """ONNX leaves a float outside an integer type undefined, and versions of ml_dtypes differ."""
-    narrow = re.match(r"cast(?:like)?_FLOAT(?:16)?_to_(U?)INT([24])", name)
-    if not narrow:
-        return output
-    levels = 2 ** int(narrow[2])
-    lowest = 0 if narrow[1] else -levels // 2
-    x = as_array(case.data_sets[0][0][0])
-    return output[(x >= lowest) & (x < lowest + levels)]
-
-
 def run(case):
     prepared = backend.prepare(case.model, DEVICE)
     for inputs, expected in case.data_sets:
         yield prepared.run([as_array(x) for x in inputs]), [as_array(y) for y in expected]
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSALS - DISPUTED))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - REFUSALS - DRAWN - INEXACT))
 def test_case(name):
     case = CASES[name]
     for outputs, expected in run(case):
-        if name.startswith("bernoulli"):  # The expected values are one draw of NumPy's generator.
-            assert outputs[0].dtype == expected[0].dtype
-            assert np.isin(outputs[0], [0, 1]).all()
-        else:
-            limits = {"rtol": case.rtol, "atol": case.atol} | WIDER_LIMITS.get(name, {})
-            want, got = (
-                [where_defined(name, case, x) for x in tensors(values)]
-                for values in (expected, outputs)
-            )
-            Runner.assert_similar_outputs(want, got, **limits)
+        Runner.assert_similar_outputs(tensors(expected), tensors(outputs), case.rtol, case.atol)
+
+
+@pytest.mark.parametrize("name", sorted(DRAWN))
+def test_draws_follow_their_distribution(name):
+    calls = 2000
+    (((chances,), (stored,)),) = CASES[name].data_sets
+    prepared = backend.prepare(CASES[name].model, DEVICE)
+    draws = np.stack([prepared.run([chances])[0] for _ in range(calls)])
+    if name.endswith("_expanded"):  # ONNX expands it to Greater(uniform, x), which is its opposite.
+        chances = 1 - chances
+    assert draws.dtype == stored.dtype
+    assert np.isin(draws, [0, 1]).all()
+    deviation = np.sqrt(chances * (1 - chances) / calls)
+    assert (np.abs(draws.mean(0) - chances) < 6 * deviation).all()
+    between_elements_and_calls = np.corrcoef(draws[1:].T, draws[:-1].T)
+    assert np.abs(np.triu(between_elements_and_calls, 1)).max() < 6 / np.sqrt(calls)
+
+
+@pytest.mark.parametrize("name", sorted(INEXACT))
+def test_exact_result_where_the_stored_one_is_not(name):
+    case = CASES[name]
+    x = case.data_sets[0][0][0].astype(np.float64)
+    exact = np.fft.ifft(x[..., 0] + 1j * x[..., 1], axis=1)
+    exact = np.stack([exact.real, exact.imag], -1).astype(np.float32)
+    ((outputs, stored),) = run(case)
+    assert not np.allclose(exact, stored[0], case.rtol, case.atol)
+    Runner.assert_similar_outputs([exact], outputs, case.rtol, case.atol)
 
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() & REFUSALS))
@@ -85,9 +93,12 @@ def test_refusal(name):
 
 
 @pytest.mark.parametrize("name", sorted(DISPUTED))
-def test_disputed_case(name):
-    model, ((inputs, _),) = CASES[name].model, CASES[name].data_sets
-    check(model, {info.name: x for info, x in zip(model.graph.input, inputs, strict=True)})
+def test_disputed_case_with_a_constant_follows_onnx_runtime(name):
+    model, ((inputs, _),) = copy.deepcopy(CASES[name].model), CASES[name].data_sets
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(inputs[-1], model.graph.input.pop().name)
+    )
+    check(model, {info.name: x for info, x in zip(model.graph.input, inputs[:-1], strict=True)})
 
 
 def test_refusals_are_few():

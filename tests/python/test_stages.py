@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from onnx_text import build, check, noise, parse
+from onnx_text import build, check, logged, noise, parse
 
 import ingot
 
@@ -41,12 +41,20 @@ DECODER = parse(
 @pytest.fixture
 def compiled():
     """Grows by one for each stage that is compiled."""
-    stages = []
-    ingot.set_log_level("debug")
-    ingot.set_log_callback(lambda _, text: stages.append(text) if "a stage" in text else None)
-    yield stages
-    ingot.set_log_callback(None)
-    ingot.set_log_level("info")
+    with logged("compiled a stage") as stages:
+        yield stages
+
+
+@pytest.fixture
+def looking_ahead(monkeypatch):
+    """Makes the CPU run loops as a GPU does."""
+    monkeypatch.setenv("INGOT_LOOK_AHEAD", "1")
+
+
+def stages_and_waits(engine, feeds):
+    with logged(r"ran (\d+) stages .* (\d+) waits") as found:
+        engine.run(feeds)
+    return tuple(map(int, found[0]))
 
 
 def decoder_feeds(limit):
@@ -64,7 +72,7 @@ def test_counts_are_symbols(compiled):
 
 def test_one_body_serves_all_rounds(compiled):
     check(DECODER, *map(decoder_feeds, [200, -5, 30, 500]))
-    assert 0 < len(compiled) <= 8
+    assert 0 < len(compiled) <= 9
 
 
 def test_many_threads():
@@ -160,3 +168,86 @@ def test_errors_leave_the_engine_usable():
     with pytest.raises(ingot.InputError, match="index"):
         engine.run(sound | {"index": np.int64([2])})
     np.testing.assert_array_equal(engine.run(sound)["y"], [noise(6)[3:]])
+
+
+@pytest.mark.parametrize("layer", ["RNN", "GRU", "LSTM"])
+def test_recurrent_layers_run_in_batches_and_wait_once(layer):
+    gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[layer]
+    model = parse(
+        f"""g (float[t,n,3] x, int32[n] lengths) => (y, h) {{
+            y, h = {layer}<hidden_size=5, direction="bidirectional">(x, w, r, "", lengths)
+        }}""",
+        w=noise(2, gates * 5, 3) / 2,
+        r=noise(2, gates * 5, 5) / 4,
+    )
+    feeds = [
+        {"x": noise(length, 2, 3), "lengths": np.int32([length, (length + 1) // 2])}
+        for length in (1, 2, 8, 9, 10, 17, 161)
+    ]
+    stages, waits = stages_and_waits(check(model, *feeds), feeds[-1])
+    assert stages < 50
+    assert waits == 1
+
+
+@pytest.mark.usefixtures("looking_ahead")
+def test_a_loop_that_data_ends_waits_once_a_batch():
+    engine = check(DECODER, *map(decoder_feeds, [*range(1, 60, 2), 400]))
+    rounds = len(engine.run(decoder_feeds(400))["sums"])
+    assert stages_and_waits(engine, decoder_feeds(400))[1] < rounds / 8 + 8 < rounds / 4
+
+
+@pytest.mark.usefixtures("looking_ahead")
+def test_rounds_past_the_end_do_no_harm():
+    model = parse(
+        """g (float[n] x) => (float total, float[k] seen) {
+            total, seen = Loop("", yes, zero) <body = step (int64 i, bool go, float sum)
+                    => (bool more, float next, float value) {
+                value = Gather(x, i)
+                next = Add(sum, value)
+                more = Greater(value, zero)
+            }>
+        }""",
+        yes=True,
+        zero=np.float32(0),
+    )
+    engine = check(model, *({"x": np.float32([1] * count + [-1])} for count in range(24)))
+    with pytest.raises(ingot.InputError, match="index"):
+        engine.run({"x": np.ones(17, np.float32)})
+
+
+def test_a_body_that_takes_sizes_from_the_round():
+    model = parse(
+        """g (float[n] x) => (float[n] sums) {
+            count = Size(x)
+            sums = Loop(count, "") <body = step (int64 i, bool go) => (bool on, float sum) {
+                on = Identity(go)
+                end = Unsqueeze(i, zeros)
+                part = Slice(x, zeros, end)
+                sum = ReduceSum<keepdims=0>(part)
+            }>
+        }""",
+        zeros=[0],
+    )
+    check(model, {"x": noise(40)}, {"x": noise(23)})
+
+
+@pytest.mark.parametrize("start", [0, 2])
+def test_appending_rows_of_any_number(start):
+    model = parse(
+        """g (float[n,4] x, float[m,1] first) => (float[k,1] all) {
+            count = Shape<end=1>(x)
+            all = Loop(count, "", first) <body = step (int64 i, bool go, float[j,1] rows)
+                    => (bool on, float[l,1] more) {
+                on = Identity(go)
+                row = Gather(x, i)
+                mask = Greater(row, zero)
+                kept = Compress(row, mask)
+                column = Unsqueeze(kept, ones)
+                more = Concat<axis=0>(rows, column)
+            }>
+        }""",
+        zero=np.float32(0),
+        ones=[1],
+    )
+    samples = [noise(40, 4), noise(3, 4), -np.abs(noise(5, 4)), noise(0, 4)]
+    check(model, *({"x": x, "first": noise(start, 1)} for x in samples))

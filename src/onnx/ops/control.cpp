@@ -1,6 +1,5 @@
 #include "onnx/ops/control.h"
 
-#include "ir/fold.h"
 #include "onnx/lowering.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/tools.h"
@@ -54,55 +53,91 @@ std::vector<std::string> chained(std::initializer_list<std::vector<std::string>>
 
 namespace {
 
-Dim known_or_hosted(const Value& x) {
+Dim known_or_hosted(const Op& op, const Value& x) {
   if (!x || x->size() != 1) fail("a condition or a trip count must be a single number");
-  const auto known = ir::known_dims(cast(x, DType::I64));
+  const auto known = op.lowering().known_dims(cast(x, DType::I64));
   if (!known) throw NeedsHost{};
   return known->front();
 }
 
 Outputs branch(Op& op) {
-  const bool holds = known_or_hosted(op[0]) != 0;
+  const bool holds = known_or_hosted(op, op[0]) != 0;
   return op.lowering().lower(op.step().block(holds ? "then_branch" : "else_branch"), {});
 }
+
+/// Rounds of a Loop, one after another in one graph.
+class Unrolled {
+ public:
+  explicit Unrolled(const Op& op) : op_(op), layout_(op.step()), scans_(layout_.scanned) {
+    for (size_t i = 0; i < layout_.carried; ++i) state_.push_back(op.item(2 + i));
+  }
+
+  /// Gives the round's condition.
+  Value add(const Value& round) {
+    state_.insert(state_.begin(), {Item(round, ElementType::I64),
+                                   Item(ir::scalar(1, DType::Bool), ElementType::Bool)});
+    outputs_ = op_.lowering().lower(layout_.body, std::move(state_));
+    state_.assign(outputs_.begin() + 1, outputs_.end() - std::ssize(scans_));
+    for (size_t i = 0; i < scans_.size(); ++i) {
+      scans_[i].push_back(scanned(i).tensor);
+      if (!scans_[i].back()) fail("a scan output is not a tensor");
+    }
+    return outputs_[0].tensor;
+  }
+
+  /// What the Loop gives after these rounds.
+  std::vector<Item> results() const {
+    std::vector<Item> results = state_;
+    for (size_t i = 0; i < scans_.size(); ++i) {
+      results.push_back(outputs_.empty() ? layout_.empty_scan(i)
+                                         : Item(stack(scans_[i], 0), scanned(i).type));
+    }
+    return results;
+  }
+
+ private:
+  const Item& scanned(size_t position) const { return outputs_[1 + layout_.carried + position]; }
+
+  const Op& op_;
+  LoopLayout layout_;
+  std::vector<Item> state_;
+  std::vector<std::vector<Value>> scans_;
+  std::vector<Item> outputs_;
+};
 
 /// Unrolls a short loop. Any other runs from the host, where one compiled body serves all rounds.
 Outputs loop(Op& op) {
   constexpr int64_t kMaxRounds = 32;
-  constexpr int64_t kMaxRoundsFromShapes = 4;  // Each count is compiled anew.
+  constexpr int64_t kMaxRoundsFromShapes = 1;  // Each count is compiled anew.
   constexpr size_t kMaxSteps = 5000;
-  const LoopLayout layout(op.step());
+  Unrolled unrolled(op);
   const std::optional<Dim> rounds =
-      op.has(0) ? std::optional(known_or_hosted(op[0])) : std::nullopt;
-  Lowering& lowering = op.lowering();
-  const size_t first_step = lowering.step_count();
-
-  const Item yes(ir::scalar(1, DType::Bool), ElementType::Bool);
-  Item condition = op.has(1) ? op.item(1) : yes;
-  std::vector<Item> state;
-  for (size_t i = 0; i < layout.carried; ++i) state.push_back(op.item(2 + i));
-  std::vector<std::vector<Value>> scans(layout.scanned);
-  std::vector<Item> outputs;
+      op.has(0) ? std::optional(known_or_hosted(op, op[0])) : std::nullopt;
   if (rounds && *rounds > (rounds->is_static() ? kMaxRounds : kMaxRoundsFromShapes))
     throw NeedsHost{};
-  for (int64_t round = 0; (!rounds || round < *rounds) && known_or_hosted(condition.tensor) != 0;
+  const size_t step_limit = op.lowering().step_count() + kMaxSteps;
+  Value condition = op.has(1) ? op.optional(1) : ir::scalar(1, DType::Bool);
+  for (int64_t round = 0; (!rounds || round < *rounds) && known_or_hosted(op, condition) != 0;
        ++round) {
-    if (round == kMaxRounds || lowering.step_count() - first_step > kMaxSteps) throw NeedsHost{};
-    state.insert(state.begin(), {Item(number(round), ElementType::I64), yes});
-    outputs = lowering.lower(layout.body, std::move(state));
-    condition = outputs[0];
-    state.assign(outputs.begin() + 1, outputs.end() - static_cast<ptrdiff_t>(layout.scanned));
-    for (size_t i = 0; i < layout.scanned; ++i) {
-      scans[i].push_back(outputs[1 + layout.carried + i].tensor);
-      if (!scans[i].back()) fail("a scan output is not a tensor");
-    }
+    if (round == kMaxRounds || op.lowering().step_count() > step_limit) throw NeedsHost{};
+    condition = unrolled.add(number(round));
   }
-  for (size_t i = 0; i < layout.scanned; ++i) {
-    state.push_back(outputs.empty()
-                        ? layout.empty_scan(i)
-                        : Item(stack(scans[i], 0), outputs[1 + layout.carried + i].type));
+  return unrolled.results();
+}
+
+/// See `Step::batch`.
+Outputs loop_batch(Op& op) {
+  const int64_t size = op.dim(0).specialize();
+  Unrolled unrolled(op);
+  std::vector<Value> conditions;
+  for (int64_t i = 0; i < size; ++i) {
+    const Value condition = unrolled.add(op[1] + number(i));
+    if (!condition) fail("a condition must be a single number");
+    conditions.push_back(reshape(cast(condition, DType::Bool), {}));
   }
-  return state;
+  std::vector<Item> results = unrolled.results();
+  results.insert(results.begin(), {op[1] + number(size), stack(conditions, 0)});
+  return results;
 }
 
 // Scan is a Loop between three operators of our own.
@@ -215,6 +250,7 @@ constexpr Operator kOperators[] = {
     {"If", branch, "Resolved when compiling if shapes decide it; otherwise staged."},
     {"Loop", loop, "Unrolled if it is short and shapes decide it; otherwise staged."},
     {"Scan", nullptr, "As Loop. Not opset 8's `sequence_lens`.", expand_scan},
+    {"ingot.LoopBatch", loop_batch},
     {"ingot.Scan", nullptr, "", scan_as_loop},
     {"ingot.ScanInput", scan_input},
     {"ingot.ScanOutput", scan_output},

@@ -5,7 +5,7 @@ namespace ingot::onnx {
 namespace {
 
 Outputs cast_to(const Op& op, ElementType type) {
-  if (type == op.type(0) && op[0]->dtype != DType::F32) return op.item(0);
+  if (type == op.type(0)) return op.item(0);
   return convert(numbers_of(op.item(0)), type,
                  {op.flag("saturate", true), op.choice("round_mode", {"up", "down", "nearest"})});
 }

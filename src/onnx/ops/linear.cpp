@@ -153,7 +153,9 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 Value convolve(const Op& op, const Value& x, const Value& w) {
-  return convolve(x, w, window_of(op, x, w), op.integer("group", 1));
+  const auto [padded, window] =
+      padded_window(op, x, ir::specialize(extents(with_rank(w, 3, kAnyRank), 2)), 0);
+  return convolve(padded, w, window, op.integer("group", 1));
 }
 
 ir::prim::Conv conv_attributes(const Op& op, const Value& x, const Value& w) {

@@ -52,6 +52,10 @@ Value largest_positions(const Op& op, const Window& window, const Value& windows
 }
 
 Outputs max_pool(Op& op) {
+  if (op.has("kernel_shape") && !op.wants(1) && !op.flag("ceil_mode")) {
+    const auto [padded, window] = padded_window(op, op[0], op.integers("kernel_shape"), -kInfinity);
+    return reduce_windows(ReduceOp::Max, windows_of(padded, window, -kInfinity), op[0]->rank());
+  }
   const Window window = with_overhang(op, pool_window(op));
   const Value windows = windows_of(op[0], window, -kInfinity);
   return {reduce_windows(ReduceOp::Max, windows, op[0]->rank()),
@@ -96,7 +100,17 @@ Outputs max_unpool(Op& op) {
     const WindowAxis& w = window[i];
     shape[i + 2] = (shape[i + 2] - 1) * w.stride + w.size - w.before - w.after;
   }
-  if (op.has(2)) shape = op.dims(2);
+  if (op.has(2)) {
+    // ONNX's reference counts the indices in the shape above, and MaxPool in the given one.
+    const Shape given = op.dims(2);
+    if (op.was_read(2) && given != shape) {
+      fail(
+          "runtimes disagree on the indices if an output_shape that is given at run time is not "
+          "{}; make it a constant, or the Shape of the pool's input",
+          ir::text(shape));
+    }
+    shape = given;
+  }
   const Dim size = ir::product(shape);
   const Value indices = checked_index(along(op[1], 0, 1), size);
   return reshape(scatter(ir::full({size}, 0, x->dtype), indices, along(x, 0, 1), 0), shape);
@@ -134,7 +148,9 @@ constexpr Operator kOperators[] = {
      [](Op& op) -> Outputs { return reduce(ReduceOp::Max, op[0], spatial_axes(op[0])); }},
     {"LpPool", lp_pool},
     {"MaxPool", max_pool},
-    {"MaxUnpool", max_unpool},
+    {"MaxUnpool", max_unpool,
+     "Indices count within `output_shape`. One that enlarges the result is refused if it is an "
+     "input of the call."},
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "onnx/lowering.h"
 #include "onnx/ops/activations.h"
 #include "onnx/ops/control.h"
 #include "onnx/ops/tools.h"
@@ -158,12 +159,17 @@ Outputs recurrent_start(Op& op) {
 template <State (*kCell)(const Op&, const Value&, const State&)>
 Outputs recurrent_step(Op& op) {
   const Value& projected = with_rank(op[kProjected], 3);
-  const Dim round = op.dim(kRound);
-  const Dim time = is_backward(op, op.integer("index")) ? projected->shape[0] - 1 - round : round;
+  const Value& round = op[kRound];
+  const Value time =
+      is_backward(op, op.integer("index")) ? number(projected->shape[0] - 1) - round : round;
+  const auto known = op.lowering().known_dims(time);
   const State before{with_rank(op[kH], 2), op.optional(kC)};
-  const State after = kCell(op, pick(projected, 0, time), before);
+  const State after = kCell(op,
+                            known ? pick(projected, 0, known->at(0))
+                                  : take(projected, checked_index(time, projected->shape[0]), 0),
+                            before);
   if (!op.has(kLengths)) return {after.h, after.h, after.c};
-  const Value is_live = less(number(time), along(cast(op[kLengths], DType::I64), 0, 2));
+  const Value is_live = less(time, along(cast(op[kLengths], DType::I64), 0, 2));
   return {select(is_live, after.h, like(0, after.h)), select(is_live, after.h, before.h),
           after.c ? select(is_live, after.c, before.c) : nullptr};
 }

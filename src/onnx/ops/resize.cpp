@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/elements.h"
 #include "ir/fold.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/sampling.h"
@@ -21,17 +22,20 @@ struct AxisChange {
   Dim to;
   /// If it is given, and not just the ratio of the two extents.
   std::optional<double> scale;
+  /// In place of that, one that follows from shapes.
+  Value changing_scale;
   double roi_start = 0;
   double roi_end = 1;
 
   Value factor() const {
+    if (changing_scale) return changing_scale;
     return scale ? ir::scalar(*scale) : number(to, DType::F32) / number(from, DType::F32);
   }
 
   /// The factor, if it is plainly a whole number.
   std::optional<int64_t> whole_factor() const {
     const int64_t factor = (to / from.hint()).hint();
-    const bool is_whole = factor >= 1 && same(to, from * factor);
+    const bool is_whole = !changing_scale && factor >= 1 && same(to, from * factor);
     return is_whole && scale.value_or(factor) == static_cast<double>(factor) ? std::optional(factor)
                                                                              : std::nullopt;
   }
@@ -130,17 +134,55 @@ Value resize_axis(const Op& op, const Value& x, const Method& method, const Axis
                 like(op.real("extrapolation_value", 0), y));
 }
 
-void apply_scales(const std::vector<double>& scales, std::vector<AxisChange>& changes) {
+/// `changing` has a value for each scale that follows from shapes, if there is any.
+void apply_scales(Op& op, const std::vector<double>& scales, std::vector<AxisChange>& changes,
+                  const std::vector<Value>& changing = {}) {
   if (scales.size() != changes.size())
     fail("it needs a scale or a size for each of {} axes", changes.size());
   for (size_t i = 0; i < scales.size(); ++i) {
     constexpr double kLimit = 1e9;
     if (!(scales[i] > 1 / kLimit && scales[i] < kLimit)) fail("a scale cannot be {}", scales[i]);
     AxisChange& change = changes[i];
-    change.scale = scales[i];
-    const Value length = cast(number(change.from, DType::F32) * scales[i], DType::I64);
-    change.to = scales[i] == 1 ? change.from : ir::known_dims(length).value()[0];
+    if (!changing.empty() && changing[i]) {
+      change.changing_scale = changing[i];
+    } else {
+      change.scale = scales[i];
+    }
+    const Value length = cast(number(change.from, DType::F32) * change.factor(), DType::I64);
+    change.to = change.scale == 1 ? change.from : op.measure(length);
   }
+}
+
+/// With align_corners, the standard's formula divides by the result's length, as ONNX Runtime and
+/// PyTorch do, but ONNX's reference divides by that length before it is rounded down.
+void refuse_disputed_scales(const std::vector<AxisChange>& changes) {
+  for (const AxisChange& change : changes) {
+    const auto length =
+        static_cast<float>(change.from.specialize()) * static_cast<float>(change.scale.value_or(1));
+    if (length == std::floor(length)) continue;
+    fail(
+        "with align_corners, runtimes disagree on a scale that is given at run time and leads to "
+        "the length {}; give `sizes` or constant scales",
+        length);
+  }
+}
+
+void apply_scales_input(Op& op, const Method& method, std::vector<AxisChange>& changes) {
+  const size_t input = op.opset() < 11 ? 1 : 2;
+  // The number of taps of an antialiasing filter depends on the scale.
+  const auto known = op.flag("antialias") ? std::nullopt : ir::shape_arithmetic(op[input]);
+  if (!known) {
+    apply_scales(op, op.reals(input), changes);
+    if (method.coordinates == "align_corners" && op.was_read(input))
+      refuse_disputed_scales(changes);
+    return;
+  }
+  const Value scales = along(cast(op[input], DType::F32), 0, 1);
+  std::vector<Value> changing;
+  for (const auto& element : known->elements) {
+    changing.push_back(element.changes ? pick(scales, 0, changing.size()) : nullptr);
+  }
+  apply_scales(op, ir::to_reals(known->value), changes, changing);
 }
 
 void apply_sizes(const Op& op, const Shape& sizes, std::vector<AxisChange>& changes) {
@@ -170,11 +212,11 @@ std::vector<AxisChange> changes_of(Op& op, const Method& method) {
 
   if (op.has("scales")) {
     const std::vector<float> scales = op.reals("scales");
-    apply_scales({scales.begin(), scales.end()}, changes);
+    apply_scales(op, {scales.begin(), scales.end()}, changes);
   } else if (op.has_elements(3)) {
     apply_sizes(op, op.dims(3), changes);
   } else {
-    apply_scales(op.reals(op.opset() < 11 ? 1 : 2), changes);
+    apply_scales_input(op, method, changes);
   }
   if (method.coordinates == "tf_crop_and_resize" && op.has_elements(1)) {
     const std::vector<double> roi = op.reals(1);
@@ -200,7 +242,9 @@ Outputs resize(Op& op) {
 }
 
 constexpr Operator kOperators[] = {
-    {"Resize", resize},
+    {"Resize", resize,
+     "With `align_corners`, a scale that gives a fractional length is read as ONNX Runtime reads "
+     "it, and refused if it is an input of the call."},
     {"Upsample", resize},
 };
 

@@ -109,6 +109,7 @@ Outputs concatenate(Op& op) {
   // Exporters start a growing tensor as an empty one whose other extents are anything.
   const auto is_empty = [](const Value& part) { return part->size().is(0); };
   if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
+  if (parts[0]->rank() == 1 && is_empty(parts[0]) && parts.size() > 1) parts.erase(parts.begin());
   return concat(std::move(parts), axis);
 }
 

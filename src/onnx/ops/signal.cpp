@@ -31,7 +31,10 @@ Complex roots_of_unity(const Dim& rows, const Dim& columns, const Dim& period, d
                        DType dtype) {
   const Value steps = modulo(positions(rows, 0, 2) * positions(columns, 1, 2), number(period));
   const Value angle = cast(steps, DType::F64) / number(period, DType::F64) * (direction * kTurn);
-  return {cast(unary(ScalarOp::Cos, angle), dtype), cast(unary(ScalarOp::Sin, angle), dtype)};
+  // The highest term of a real signal is exactly real. Noise there would flip its phase by 2 pi.
+  const Value sine =
+      select(equal(steps * 2, number(period)), like(0, angle), unary(ScalarOp::Sin, angle));
+  return {cast(unary(ScalarOp::Cos, angle), dtype), cast(sine, dtype)};
 }
 
 /// The first `count` terms of the unscaled transform along the last axis, as matrix products. A

@@ -3,6 +3,27 @@
 #include <algorithm>
 
 namespace ingot::onnx {
+namespace {
+
+/// What auto_pad adds before and after each spatial axis. Nothing if the pads are explicit.
+std::vector<std::pair<Dim, Dim>> automatic_pads(const Op& op, const Value& x,
+                                                const std::vector<WindowAxis>& window) {
+  with_rank(x, static_cast<int>(window.size()) + 2);
+  const std::string_view mode =
+      op.choice("auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  std::vector<std::pair<Dim, Dim>> pads;
+  if (mode == "NOTSET" || mode.empty()) return pads;
+  for (const WindowAxis& axis : window) {
+    const Dim& extent = x->shape[pads.size() + 2];
+    const Dim needed = (ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span() - extent;
+    const Dim total = mode == "VALID" || axis.span() == 1 ? 0 : larger(needed, 0);
+    const Dim before = mode == "SAME_LOWER" ? total - total / 2 : total / 2;
+    pads.emplace_back(before, total - before);
+  }
+  return pads;
+}
+
+}  // namespace
 
 std::vector<WindowAxis> explicit_window(const Op& op, const std::vector<int64_t>& kernel) {
   constexpr int64_t kLimit = int64_t{1} << 30;
@@ -29,20 +50,30 @@ std::vector<WindowAxis> explicit_window(const Op& op, const std::vector<int64_t>
 
 std::vector<WindowAxis> sliding_window(const Op& op, const Value& x,
                                        const std::vector<int64_t>& kernel) {
-  with_rank(x, static_cast<int>(kernel.size()) + 2);
   std::vector<WindowAxis> window = explicit_window(op, kernel);
-  const std::string_view mode =
-      op.choice("auto_pad", {"NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  if (mode == "NOTSET" || mode.empty()) return window;
-  for (size_t i = 0; i < window.size(); ++i) {
-    WindowAxis& axis = window[i];
-    const Dim& extent = x->shape[i + 2];
-    const Dim needed = (ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span() - extent;
-    const int64_t total = mode == "VALID" ? 0 : larger(needed, 0).specialize();
-    axis.before = mode == "SAME_LOWER" ? total - total / 2 : total / 2;
-    axis.after = total - axis.before;
+  const auto pads = automatic_pads(op, x, window);
+  for (size_t i = 0; i < pads.size(); ++i) {
+    window[i].before = pads[i].first.specialize();
+    window[i].after = pads[i].second.specialize();
   }
   return window;
+}
+
+std::pair<Value, std::vector<WindowAxis>> padded_window(const Op& op, const Value& x,
+                                                        const std::vector<int64_t>& kernel,
+                                                        double fill) {
+  std::vector<WindowAxis> window = explicit_window(op, kernel);
+  const auto pads = automatic_pads(op, x, window);
+  Shape before(x->rank(), 0);
+  Shape after(x->rank(), 0);
+  for (size_t i = 0; i < pads.size(); ++i) {
+    const auto& [front, back] = pads[i];
+    const bool is_fixed = front.is_static() && back.is_static();
+    window[i].before = is_fixed ? front.hint() : 0;
+    window[i].after = is_fixed ? back.hint() : 0;
+    if (!is_fixed) std::tie(before[i + 2], after[i + 2]) = pads[i];
+  }
+  return {pad(x, before, after, like(fill, x)), window};
 }
 
 Value windows_of(const Value& x, const std::vector<WindowAxis>& window, double fill) {

@@ -21,6 +21,12 @@ std::vector<WindowAxis> explicit_window(const Op& op, const std::vector<int64_t>
 std::vector<WindowAxis> sliding_window(const Op& op, const Value& x,
                                        const std::vector<int64_t>& kernel);
 
+/// As `sliding_window`. But where auto_pad's amounts would change with the shapes, the input that
+/// it gives is padded already, so that one plan serves all sizes.
+std::pair<Value, std::vector<WindowAxis>> padded_window(const Op& op, const Value& x,
+                                                        const std::vector<int64_t>& kernel,
+                                                        double fill);
+
 /// Pads x [n, c, spatial..] and gives [n, c, result.., kernel..].
 Value windows_of(const Value& x, const std::vector<WindowAxis>& window, double fill);
 
