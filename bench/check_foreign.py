@@ -10,6 +10,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,23 @@ from reference import Reference, default_precision, judge
 ROUNDS = 3
 
 
-def check(model: Path, device: str, precision: str, threads: int, seconds: float) -> bool:
+def time_in_turns(
+    engine: ingot.Engine, reference: Reference, samples: list[dict[str, np.ndarray]], seconds: float
+) -> list[float]:
+    times: list[list[list[float]]] = [[[] for _ in samples] for _ in range(2)]
+    for _ in range(ROUNDS):
+        for run, by_sample in zip((engine.run, reference.run), times, strict=True):
+            time.sleep(PAUSE_SECONDS)
+            for inputs, found in zip(samples, by_sample, strict=True):
+                found += timed_calls(partial(run, inputs), seconds / len(samples) / ROUNDS)
+    return [sum(map(statistics.median, by_sample)) for by_sample in times]
+
+
+def check(model: Path, seconds: float, precision: str, threads: int, **options: Any) -> bool:
     files = sorted(model.parent.glob(f"{model.stem}.inputs*.npz"))
     samples = [dict(np.load(file)) for file in files]
     start = time.perf_counter()
-    engine = ingot.build(model, device=device, precision=precision, threads=threads)
+    engine = ingot.build(model, precision=precision, threads=threads, **options)
     outputs = [engine.run(inputs) for inputs in samples]
     first_seconds = time.perf_counter() - start
 
@@ -35,21 +48,14 @@ def check(model: Path, device: str, precision: str, threads: int, seconds: float
     ]
     errors, within = zip(*verdicts, strict=True)
 
-    totals = [0.0, 0.0]
-    for inputs in samples:
-        times: tuple[list[float], list[float]] = [], []
-        for _ in range(ROUNDS):
-            for run, found in zip((engine.run, reference.run), times, strict=True):
-                time.sleep(PAUSE_SECONDS)
-                found += timed_calls(partial(run, inputs), seconds / len(samples) / ROUNDS)
-        totals = [total + statistics.median(ms) for total, ms in zip(totals, times, strict=True)]
-    ours, theirs = totals
-    print(
+    line = (
         f"{model.stem:16} {precision}  {sum(within)} of {len(samples)} within tolerance"
         f"  worst error {max(errors):.1e}  build and first calls {first_seconds:5.1f} s"
-        f"  {ours:8.2f} ms  ONNX Runtime {theirs:8.2f} ms  speed-up {theirs / ours:.2f}",
-        flush=True,
     )
+    if seconds > 0:
+        ours, theirs = time_in_turns(engine, reference, samples, seconds)
+        line += f"  {ours:8.2f} ms  ONNX Runtime {theirs:8.2f} ms  speed-up {theirs / ours:.2f}"
+    print(line, flush=True)
     return all(within)
 
 
@@ -59,11 +65,13 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--seconds", type=float, default=1, help="of timing, for each runtime")
+    parser.add_argument("--seconds", type=float, default=1, help="of timing for each, or 0")
+    parser.add_argument("--optimization-level", type=int, default=3)
     args = parser.parse_args()
     precision = args.precision or default_precision(args.device)
+    options = {"device": args.device, "optimization_level": args.optimization_level}
     passed = [
-        check(model, args.device, precision, args.threads, args.seconds) for model in args.models
+        check(model, args.seconds, precision, args.threads, **options) for model in args.models
     ]
     return 0 if all(passed) else 1
 
