@@ -45,7 +45,7 @@ ingot_component(vision
   LINK ingot_onnx ingot_runtime PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
        PkgConfig::libwebpdemux)
 # Loops over pixels need the vectoriser.
-set_source_files_properties(src/vision/resample.cpp src/vision/maps.cpp
+set_source_files_properties(src/vision/resample.cpp src/vision/best_class.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 
 set_property(TARGET ingot_runtime APPEND PROPERTY COMPILE_DEFINITIONS

@@ -9,7 +9,7 @@
 namespace ingot {
 
 namespace vision {
-struct ModelState;
+class Network;
 struct Outputs;
 }  // namespace vision
 
@@ -23,8 +23,8 @@ struct Detection : Classification {
   std::array<float, 4> box{};  ///< x1, y1, x2, y2 in the picture's pixels, clipped to it.
 };
 
-/// A model's outputs for one picture. Each method reads them for one task, and throws ModelError if
-/// their shapes do not suit it.
+/// A model's outputs for one picture, which stay on its device for as long as this lives. Each
+/// method reads them for one task, and throws ModelError if their shapes do not suit it.
 class Prediction {
  public:
   explicit Prediction(std::shared_ptr<const vision::Outputs> outputs)
@@ -63,7 +63,7 @@ class VisionModel {
                      const OnError& on_error) const;
 
  private:
-  std::shared_ptr<vision::ModelState> state_;
+  std::shared_ptr<vision::Network> network_;
 };
 
 /// A segmentation in the colours of PASCAL VOC, where class 0 is black. Hidden pixels are white.

@@ -8,6 +8,7 @@
 #include "cpu/simd/simd.h"
 #include "cpu/steps.h"
 #include "ir/interpreter.h"
+#include "plan/leading.h"
 
 namespace ingot::cpu {
 namespace {
@@ -123,29 +124,6 @@ auto sort_key(T value) {
   }
 }
 
-/// How many of each row's leading elements the schedule reads from a buffer, as far as is plain.
-int64_t leading_elements_read(const Binding& binding, int buffer, int64_t length) {
-  if (binding.schedule.buffers[buffer].kind != plan::Buffer::Kind::Arena) return length;
-  int64_t count = 1;
-  for (const plan::Group& group : binding.schedule.groups) {
-    const auto* opaque = group.as<plan::Opaque>();
-    if (opaque && std::ranges::count(opaque->operands, buffer) > 0) return length;
-    for (const plan::Expr& expr : group.exprs) {
-      if (expr.kind != plan::Expr::Kind::Load || expr.access.buffer != buffer) continue;
-      int64_t last = binding(expr.access.offset);
-      if (expr.shift() != plan::kNoExpr || last < 0) return length;
-      last %= length;
-      for (size_t axis = 0; axis < group.extents.size(); ++axis) {
-        const int64_t stride = binding(expr.access.strides[axis]);
-        if (stride < 0) return length;
-        last += stride % length * (binding(group.extents[axis]) - 1);
-      }
-      count = std::max(count, last + 1);
-    }
-  }
-  return std::min(count, length);
-}
-
 /// Puts the `wanted` smallest of `length` keys in order at the front of `keys`. `skip(i, limit)`
 /// may pass over positions from i on whose keys are not below the limit.
 template <class Key, class KeyAt, class Skip>
@@ -180,7 +158,8 @@ class SortStep final : public RowStep {
  public:
   SortStep(const Binding& binding, const plan::Opaque& opaque)
       : RowStep(binding, opaque, 10),
-        wanted_(leading_elements_read(binding, opaque.result, length_)),
+        wanted_(std::min(length_, binding(leading_elements_read(binding.schedule, opaque.result,
+                                                                opaque.node->shape.back())))),
         is_wide_(size_of(dtype_) == 8 || length_ > std::numeric_limits<uint32_t>::max()),
         wide_keys_(scratch_.take<hwy::uint128_t>(is_wide_ ? length_ : 0)) {}
 

@@ -1,4 +1,5 @@
 #include "cuda/source.h"
+#include "plan/leading.h"
 
 namespace ingot::cuda {
 namespace {
@@ -43,10 +44,13 @@ Kernel generate(const Problem& problem) {
   if (node.is<prim::Scatter>()) return generate_scatter(source, node, buffers);
 
   const int64_t length = node.shape.back().hint();
-  int threads = length <= 64 ? 32 : length <= 1024 ? 256 : 1024;
+  int threads = length <= 64 ? 32 : length <= 256 ? 256 : 1024;
   std::string function = "suppress";
   if (const auto* sort = node.as<prim::ArgSort>()) {
     function = fmt::format("arg_sort<{}>", sort->descending);
+    buffers += ", " + source.integer(leading_elements_read(problem.schedule, opaque.result,
+                                                           node.shape.back()));
+    if (length <= 1024) threads = std::min(threads, 256);
   } else if (const auto* scan = node.as<prim::Scan>()) {
     function = fmt::format("scan<reduction::{}<{}>>", name_of(scan->op), type_name(node.dtype));
     threads = length <= 1024 ? 32 : length <= 65536 ? 256 : 1024;

@@ -188,7 +188,10 @@ class Preparer {
         scope.prefix + name, step.op != nullptr ? node.op_type : op_type, node.outputs);
     try {
       step.inputs = find_inputs(node, scope);
-      if (const auto it = functions_.find({op_type, node.overload}); it != functions_.end()) {
+      // A model may define an operator of ours for the sake of other runtimes.
+      const bool is_own = step.op != nullptr && node.domain == kOwnDomain;
+      if (const auto it = functions_.find({op_type, node.overload});
+          it != functions_.end() && !is_own) {
         return inline_call(*it->second, step, scope, steps);
       }
       if (step.op != nullptr) step.opset = opset_of(node, scope);

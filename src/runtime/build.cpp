@@ -12,6 +12,7 @@
 #include "runtime/tensors.h"
 #include "support/log.h"
 #include "vision/detection_head.h"
+#include "vision/network.h"
 #include "vision/settings.h"
 
 namespace ingot {
@@ -247,6 +248,7 @@ Engine build_model(onnx::Model model, std::string_view content, const fs::path& 
     auto engine = options.rebuild ? nullptr : find_in_cache(cached, settings.name, placement);
     if (!engine) {
       engine = compile(std::move(model), std::move(settings), options, placement, calibration);
+      vision::compile_picture_kernels(Engine(engine));
       if (!cached.empty()) keep_in_cache(*engine, cached);
     }
     announce(*engine, options);

@@ -142,6 +142,8 @@ void follow(Trial& trial, const Lowering& lowering, std::span<const ir::Shape> s
 
 }  // namespace
 
+void dump_plan(const plan::Schedule& schedule) { dump("plan", schedule); }
+
 TensorInfo describe(const onnx::ValueInfo& declared) {
   TensorInfo info{.name = declared.name, .has_rank = declared.shape.has_value()};
   if (declared.type != onnx::ElementType::Undefined) info.dtype = onnx::storage_type(declared.type);
@@ -339,7 +341,7 @@ std::shared_ptr<const plan::Executable> Program::compile(const ir::Graph& import
   dump("graph", graph);
   plan::Schedule schedule = passes::fuse(graph, target);
   const double fused = watch.lap();
-  dump("plan", schedule);
+  dump_plan(schedule);
 
   check_workspace(schedule, hints, options_.workspace_size);
   auto executable = backend_->compile(std::move(schedule), hints);

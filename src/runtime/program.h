@@ -13,6 +13,9 @@ class Partition;
 std::vector<TensorInfo> describe_inputs(const onnx::Model& model);
 TensorInfo describe(const onnx::ValueInfo& declared);
 
+/// Prints a schedule if `$INGOT_DUMP` asks for plans.
+void dump_plan(const plan::Schedule& schedule);
+
 /// A model lowered for some input shapes, with a symbol for each free axis.
 struct Lowering {
   std::shared_ptr<ir::Symbols> symbols = std::make_shared<ir::Symbols>();

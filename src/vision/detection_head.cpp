@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "onnx/operators.h"
 #include "runtime/model_edits.h"
 #include "vision/settings.h"
 #include "vision/yolo_head.h"
@@ -15,7 +16,9 @@ namespace {
 
 /// Only operators whose signatures have not changed since this opset are used.
 constexpr int64_t kOldestOpset = 11;
+constexpr int64_t kFirstVersionWithFunctions = 8;
 constexpr int64_t kFloat = static_cast<int64_t>(onnx::ElementType::F32);
+constexpr int64_t kInteger = static_cast<int64_t>(onnx::ElementType::I64);
 
 using Name = std::string;
 using Names = std::vector<std::string>;
@@ -28,6 +31,11 @@ class Builder {
 
   Name op(const std::string& type, Names inputs, onnx::Attributes attributes = {}) {
     return add(type, std::move(inputs), std::move(attributes), 1)[0];
+  }
+  Name call(const onnx::Function& function, Names inputs) {
+    Name result = op(function.name, std::move(inputs));
+    graph_.nodes.back().domain = function.domain;
+    return result;
   }
   Name integers(const Integers& values) {
     return constant(DType::I64, values, {std::ssize(values)});
@@ -75,7 +83,7 @@ class Builder {
   Name constant(DType dtype, const std::vector<T>& values, Integers shape) {
     const Tensor tensor(dtype, std::move(shape));
     std::ranges::copy(values, tensor.values<T>().begin());
-    return graph_.initializers.emplace_back(onnx::Initializer{fresh("constant"), tensor}).name;
+    return op("Constant", {}, {{"value", onnx::Initializer{"", tensor}}});
   }
 
   onnx::Graph& graph_;
@@ -158,26 +166,44 @@ Name decode(Builder& b, const YoloHead& head, const YoloHead::Level& level,
   return b.reshape(b.concat(columns, 4), {0, -1, 6});
 }
 
+/// `onnx::suppress_by_class` in standard operators. Ingot needs no definition, but with this one an
+/// engine's graph runs in other runtimes too.
+onnx::Function define_suppression(int64_t opset) {
+  onnx::Function function{.name = "SuppressByClass",
+                          .domain = std::string(onnx::kOwnDomain),
+                          .body = {.inputs = {{"boxes"}, {"labels"}, {"classes"}, {"iou"}}},
+                          .opsets = {{"", opset}}};
+  Builder b(function.body);
+  const Name count = b.extent("labels", 1);
+  const Name merit = b.to_float(b.op("Sub", {count, b.range(count)}));
+  const Name members =
+      b.op("Equal", {b.reshape("labels", {0, 1, -1}), b.reshape("classes", {-1, 1})});
+  const Name selected =
+      b.op("NonMaxSuppression",
+           {"boxes", b.op("Mul", {merit, b.to_float(members)}), count, "iou", b.real(0.5F)});
+  const Name places = b.op("Gather", {selected, b.integers({0, 2})}, {{"axis", int64_t{1}}});
+  const Name zeros = b.op("ConstantOfShape", {b.op("Shape", {"labels"})});
+  const Name ones = b.op("Add", {b.op("GatherND", {zeros, places}), b.real(1)});
+  function.body.outputs = {
+      {b.op("Greater", {b.op("ScatterND", {zeros, places, ones}), b.real(0)})}};
+  return function;
+}
+
 /// Keeps the best of the boxes that overlap within a class.
-Name suppress(Builder& b, const YoloHead& head, const Name& boxes, float threshold) {
+Name suppress(Builder& b, const YoloHead& head, const Name& boxes, float threshold,
+              const onnx::Function& suppression) {
   const Name candidates = b.best_rows(boxes, b.slice(boxes, 2, 4, 5), head.top_k, 6);
   const auto column = [&](int64_t index) {
-    return b.reshape(b.slice(candidates, 2, index, index + 1), {0, 1, -1});
+    return b.reshape(b.slice(candidates, 2, index, index + 1), {0, -1});
   };
-  const Name classes = b.reshape(b.to_float(b.range(b.integer(head.classes))), {-1, 1});
-  const Name by_class = b.op("Mul", {column(4), b.to_float(b.op("Equal", {column(5), classes}))});
-  const Name selected = b.op("NonMaxSuppression",
-                             {b.slice(candidates, 2, 0, 4), by_class, b.integers({head.keep_top_k}),
-                              b.reals({head.iou_threshold}, {1}), b.reals({threshold}, {1})});
-
-  // Marking the survivors among the candidates makes the shape fixed again.
-  const Name places = b.op("Gather", {selected, b.integers({0, 2})}, {{"axis", int64_t{1}}});
-  const Name scores = b.reshape(column(4), {0, -1});
-  const Name survivors = b.op("GatherND", {scores, places});
-  const Name kept =
-      b.op("ScatterND", {b.op("ConstantOfShape", {b.op("Shape", {scores})}), places, survivors});
-  const Name is_kept = b.op("Greater", {b.reshape(kept, {0, 0, 1}), b.real(0)});
-  return b.best_rows(b.op("Where", {is_kept, candidates, b.real(0)}), kept, head.keep_top_k, 6);
+  const Name scores = column(4);
+  const Name labels = b.op("Where", {b.op("Greater", {scores, b.real(threshold)}),
+                                     b.op("Cast", {column(5)}, {{"to", kInteger}}), b.integer(-1)});
+  const Name is_kept =
+      b.call(suppression, {b.slice(candidates, 2, 0, 4), labels, b.range(b.integer(head.classes)),
+                           b.real(head.iou_threshold)});
+  return b.best_rows(b.op("Where", {b.reshape(is_kept, {0, 0, 1}), candidates, b.real(0)}),
+                     b.op("Where", {is_kept, scores, b.real(0)}), head.keep_top_k, 6);
 }
 
 /// The axis of the picture's width, once the input is known to suit the head.
@@ -222,7 +248,12 @@ void attach_detection_head(onnx::Model& model, std::string_view settings_text) {
   Names levels;
   for (const YoloHead::Level& level : head.levels)
     levels.push_back(decode(b, head, level, input_width));
-  const Name rows = suppress(b, head, b.concat(levels, 1), settings.detection_threshold);
+  const onnx::Function& suppression =
+      model.functions.emplace_back(define_suppression(model.opsets[""]));
+  model.opsets[suppression.domain] = 1;
+  model.ir_version = std::max(model.ir_version, kFirstVersionWithFunctions);
+  const Name rows =
+      suppress(b, head, b.concat(levels, 1), settings.detection_threshold, suppression);
   const Name output(kDetections);
   graph.nodes.push_back({"Identity", {rows}, {output}});
   graph.outputs = {

@@ -3,140 +3,175 @@
 #include <ingot/vision.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "onnx/ops/boxes.h"
+#include "onnx/ops/tools.h"
 #include "vision/detection_head.h"
 #include "vision/outputs.h"
 
 namespace ingot {
+namespace vision {
 namespace {
+
+using ir::Dim;
+using ir::ReduceOp;
+using ir::Value;
 
 constexpr float kDefaultThreshold = 0.25F;
 // Ultralytics' own values for its decoded exports.
 constexpr float kIouThreshold = 0.45F;
 constexpr size_t kMostBoxes = 300;
+constexpr int64_t kMostCandidates = 30'000;
+/// Seldom do more of a picture's boxes pass a threshold.
+constexpr int64_t kFirstCandidates = 512;
 
-using Box = std::array<float, 4>;
 using Detections = std::vector<Detection>;
 
-/// A float matrix, read by rows or, if `transposed`, by columns.
-class Rows {
- public:
-  explicit Rows(const Tensor& matrix, bool transposed = false)
-      : matrix_(vision::as_floats(matrix)), transposed_(transposed) {}
+/// Every kind of model ends in rows that begin so.
+enum Column : uint8_t { kScore = 4, kClass = 5, kIsKept = 6 };
 
-  int64_t count() const { return matrix_.shape()[transposed_ ? 1 : 0]; }
-  int64_t width() const { return matrix_.shape()[transposed_ ? 0 : 1]; }
-  float at(int64_t row, int64_t column) const {
-    return static_cast<float*>(
-        matrix_.data())[transposed_ ? column * count() + row : row * width() + column];
-  }
-  /// The corners of the box whose centre and size begin the row.
-  Box centred_box(int64_t row, float x_unit = 1, float y_unit = 1) const {
-    const float x = at(row, 0), y = at(row, 1), reach_x = at(row, 2) / 2, reach_y = at(row, 3) / 2;
-    return {(x - reach_x) * x_unit, (y - reach_y) * y_unit, (x + reach_x) * x_unit,
-            (y + reach_y) * y_unit};
-  }
-
- private:
-  Tensor matrix_;
-  bool transposed_;
-};
-
-float area(const Box& box) {
-  return std::max(box[2] - box[0], 0.0F) * std::max(box[3] - box[1], 0.0F);
-}
-
-bool overlap(const Box& a, const Box& b) {
-  const float shared = area(
-      {std::max(a[0], b[0]), std::max(a[1], b[1]), std::min(a[2], b[2]), std::min(a[3], b[3])});
-  return shared > kIouThreshold * (area(a) + area(b) - shared);
-}
-
-void sort_best_first(Detections& found) {
-  std::ranges::stable_sort(found, std::greater(), &Detection::score);
-}
-
-Detections from_head(const Rows& rows, float threshold) {
-  Detections found;
-  for (int64_t i = 0; i < rows.count(); ++i) {
-    if (!(rows.at(i, 4) > threshold)) continue;
-    found.push_back({{static_cast<int>(rows.at(i, 5)), rows.at(i, 4)},
-                     {rows.at(i, 0), rows.at(i, 1), rows.at(i, 2), rows.at(i, 3)}});
-  }
-  return found;
+/// From the centre and size that begin each row.
+Value corners_of(const Value& rows) {
+  const Value centre = slice(rows, 1, 0, 2), reach = slice(rows, 1, 2, 2) * 0.5;
+  return ir::concat({centre - reach, centre + reach}, 1);
 }
 
 /// YOLOv5 gives a box a row: centre, size, objectness, classes. YOLOv8 gives it a column, and no
 /// objectness.
-Detections from_decoded_yolo(const Tensor& output, float threshold) {
-  const bool v8 = output.shape()[0] < output.shape()[1];
-  const Rows rows(output, v8);
-  const int first_class = v8 ? 4 : 5;
-  Detections candidates;
-  for (int64_t i = 0; i < rows.count(); ++i) {
-    const float objectness = v8 ? 1 : rows.at(i, 4);
-    if (!(objectness > threshold)) continue;
-    int best = first_class;
-    for (int column = first_class; column < rows.width(); ++column) {
-      if (rows.at(i, column) > rows.at(i, best)) best = column;
-    }
-    const float score = objectness * rows.at(i, best);
-    if (score > 1.001F)
-      throw ModelError(
-          "detect found a score above 1, so the output holds raw logits; describe them with "
-          "--detection-head");
-    if (score > threshold) candidates.push_back({{best - first_class, score}, rows.centred_box(i)});
-  }
-  sort_best_first(candidates);
-  Detections kept;
-  for (const Detection& candidate : candidates) {
-    const auto hides = [&](const Detection& better) {
-      return better.class_index == candidate.class_index && overlap(better.box, candidate.box);
+struct DecodedYolo {
+  Tensor output;
+
+  bool is_v8() const { return output.shape()[0] < output.shape()[1]; }
+  int64_t boxes() const { return std::ranges::max(output.shape()); }
+  int64_t fields() const { return std::ranges::min(output.shape()); }
+
+  /// The `count` best of all boxes, with whether NMS keeps them.
+  ir::Graph best_rows(const Dim& all, const Dim& count) const {
+    const Value input =
+        ir::input(0, output.dtype(), is_v8() ? ir::Shape{fields(), all} : ir::Shape{all, fields()});
+    const Value rows = cast(is_v8() ? transpose(input, {1, 0}) : input, DType::F32);
+    const int first_class = is_v8() ? 4 : 5;
+    const auto classes = [&](const Value& x) {
+      return slice(x, 1, first_class, fields() - first_class);
     };
-    if (kept.size() < kMostBoxes && std::ranges::none_of(kept, hides)) kept.push_back(candidate);
+    Value scores = reduce(ReduceOp::Max, classes(rows), {1});
+    if (!is_v8()) scores = scores * slice(rows, 1, 4, 1);
+    const Value order = slice(arg_sort(reshape(scores, {all}), true), 0, 0, count);
+    const Value best = onnx::take(rows, order, 0), corners = corners_of(best);
+    const Value labels = reduce(ReduceOp::ArgMax, classes(best), {1});
+    const Value kept =
+        onnx::suppress_by_class(onnx::unsqueeze(corners, 0), reshape(labels, {1, count}),
+                                ir::iota(fields() - first_class), ir::scalar(kIouThreshold));
+    return {{input},
+            {ir::concat({corners, onnx::take(scores, order, 0), cast(labels, DType::F32),
+                         cast(reshape(kept, {count, 1}), DType::F32)},
+                        1)}};
   }
-  return kept;
-}
+
+  Routine routine() const {
+    return {fmt::format("YOLOv{} of {} {}", is_v8() ? 8 : 5, fields(), name_of(output.dtype())),
+            {25200, kFirstCandidates},
+            [*this](std::span<const Dim> sizes) { return best_rows(sizes[0], sizes[1]); }};
+  }
+};
 
 /// The last class stands for no object, and boxes are fractions of the input.
-Detections from_detr(const Rows& logits, const Rows& boxes, const vision::Placement& placement,
-                     float threshold) {
+struct Detr {
+  Tensor logits;
+  Tensor boxes;
+
+  ir::Graph rows(const Dim& queries) const {
+    const int64_t classes = logits.shape()[1];
+    const std::vector inputs{ir::input(0, logits.dtype(), {queries, classes}),
+                             ir::input(1, boxes.dtype(), {queries, 4})};
+    const Value scores = slice(onnx::softmax(cast(inputs[0], DType::F32), {1}), 1, 0, classes - 1);
+    return {
+        inputs,
+        {ir::concat({corners_of(cast(inputs[1], DType::F32)), reduce(ReduceOp::Max, scores, {1}),
+                     cast(reduce(ReduceOp::ArgMax, scores, {1}), DType::F32)},
+                    1)}};
+  }
+
+  Routine routine() const {
+    return {fmt::format("DETR of {} {} and {}", logits.shape()[1], name_of(logits.dtype()),
+                        name_of(boxes.dtype())),
+            {100},
+            [*this](std::span<const Dim> sizes) { return rows(sizes[0]); }};
+  }
+};
+
+struct Head {
+  Tensor rows;
+};
+
+using Detector = std::variant<std::monostate, Head, DecodedYolo, Detr>;
+
+Detector recognize(const Outputs& outputs) {
+  const std::vector<Tensor>& tensors = outputs.tensors;
+  const auto is_matrix = [&](size_t i) {
+    return i < tensors.size() && tensors[i].shape().size() == 2 && is_float(tensors[i].dtype());
+  };
+  const auto shape = [&](size_t i) { return tensors[i].shape(); };
+  if (!is_matrix(0)) return {};
+  if (outputs.names[0] == kDetections && shape(0)[1] == 6) return Head{tensors[0]};
+  if (is_matrix(1) && shape(0)[0] == shape(1)[0]) {
+    const size_t boxes = shape(1)[1] == 4 ? 1 : 0, logits = 1 - boxes;
+    // Scores that are not logits, as SSD gives them, come with boxes of another kind.
+    const bool named_so = outputs.names[logits].find("logits") != std::string::npos;
+    if (named_so && shape(0)[0] > 0 && shape(boxes)[1] == 4 && shape(logits)[1] > 1)
+      return Detr{tensors[logits], tensors[boxes]};
+  } else if (shape(0)[0] >= 5 && shape(0)[1] >= 6) {
+    return DecodedYolo{tensors[0]};
+  }
+  return {};
+}
+
+Detections above(float threshold, const Tensor& rows, float x_unit = 1, float y_unit = 1) {
   Detections found;
-  std::vector<float> scores(logits.width());
-  for (int64_t i = 0; i < logits.count(); ++i) {
-    for (int64_t column = 0; column < logits.width(); ++column)
-      scores[column] = logits.at(i, column);
-    vision::softmax(scores);
-    const auto best = std::max_element(scores.begin(), scores.end() - 1);
-    if (!(*best > threshold)) continue;
-    found.push_back({{static_cast<int>(best - scores.begin()), *best},
-                     boxes.centred_box(i, static_cast<float>(placement.x.input),
-                                       static_cast<float>(placement.y.input))});
+  const int64_t width = rows.shape()[1];
+  for (int64_t i = 0; i < rows.shape()[0]; ++i) {
+    const std::span<const float> row = rows.values<float>().subspan(i * width, width);
+    if (!(row[kScore] > threshold) || (width > kIsKept && row[kIsKept] == 0)) continue;
+    found.push_back({{static_cast<int>(row[kClass]), row[kScore]},
+                     {row[0] * x_unit, row[1] * y_unit, row[2] * x_unit, row[3] * y_unit}});
   }
   return found;
 }
 
-/// Boxes in the input's pixels, from whichever kind of output the model has.
-Detections decode(const vision::Outputs& outputs, float threshold) {
-  const auto is_matrix = [&](size_t i) {
-    return i < outputs.tensors.size() && outputs.tensors[i].shape().size() == 2 &&
-           is_float(outputs.tensors[i].dtype());
-  };
-  const auto shape = [&](size_t i) { return outputs.tensors[i].shape(); };
-  if (is_matrix(0) && outputs.names[0] == vision::kDetections && shape(0)[1] == 6) {
-    return from_head(Rows(outputs.tensors[0]), threshold);
-  }
-  if (is_matrix(0) && is_matrix(1) && shape(0)[0] == shape(1)[0]) {
-    const size_t boxes = shape(1)[1] == 4 ? 1 : 0, logits = 1 - boxes;
-    // Scores that are not logits, as SSD gives them, come with boxes of another kind.
-    const bool named_so = outputs.names[logits].find("logits") != std::string::npos;
-    if (named_so && shape(boxes)[1] == 4 && shape(logits)[1] > 1) {
-      return from_detr(Rows(outputs.tensors[logits]), Rows(outputs.tensors[boxes]),
-                       outputs.placement, threshold);
+/// NMS of the best boxes does not depend on the others, so more are taken only if they can matter.
+Detections from_decoded_yolo(const DecodedYolo& yolo, Routines& routines, float threshold) {
+  const int64_t most = std::min(yolo.boxes(), kMostCandidates);
+  for (int64_t count = kFirstCandidates;; count *= 8) {
+    count = std::min(count, most);
+    const Tensor rows =
+        routines.run(yolo.routine(), std::array{yolo.boxes(), count}, {&yolo.output, 1});
+    Detections found = above(threshold, rows);
+    if (!found.empty() && found[0].score > 1.001F) {
+      throw ModelError(
+          "detect found a score above 1, so the output holds raw logits; describe them with "
+          "--detection-head");
     }
-  } else if (is_matrix(0) && shape(0)[0] >= 5 && shape(0)[1] >= 6) {
-    return from_decoded_yolo(outputs.tensors[0], threshold);
+    const float lowest = rows.values<float>().last(rows.shape()[1])[kScore];
+    if (count == most || lowest <= threshold || found.size() >= kMostBoxes) {
+      found.resize(std::min(found.size(), kMostBoxes));
+      return found;
+    }
+  }
+}
+
+/// Boxes in the input's pixels, from whichever kind of output the model has.
+Detections decode(const Outputs& outputs, float threshold) {
+  const Detector detector = recognize(outputs);
+  Routines& routines = outputs.network->routines();
+  if (const auto* head = std::get_if<Head>(&detector))
+    return above(threshold, outputs.floats(head->rows));
+  if (const auto* yolo = std::get_if<DecodedYolo>(&detector))
+    return from_decoded_yolo(*yolo, routines, threshold);
+  if (const auto* detr = std::get_if<Detr>(&detector)) {
+    const Tensor rows = routines.run(detr->routine(), std::array{detr->logits.shape()[0]},
+                                     std::array{detr->logits, detr->boxes});
+    return above(threshold, rows, static_cast<float>(outputs.placement.x.input),
+                 static_cast<float>(outputs.placement.y.input));
   }
   outputs.refuse(
       "detect",
@@ -145,11 +180,20 @@ Detections decode(const vision::Outputs& outputs, float threshold) {
 
 }  // namespace
 
+std::vector<Routine> detection_routines(const Outputs& outputs) {
+  const Detector detector = recognize(outputs);
+  if (const auto* yolo = std::get_if<DecodedYolo>(&detector)) return {yolo->routine()};
+  if (const auto* detr = std::get_if<Detr>(&detector)) return {detr->routine()};
+  return {};
+}
+
+}  // namespace vision
+
 std::vector<Detection> Prediction::detections(std::optional<float> threshold) const {
-  const vision::Settings& settings = outputs_->input->settings();
+  const vision::Settings& settings = outputs_->network->input().settings();
   const bool has_head = !settings.detection_head.empty();
   const float lowest =
-      threshold.value_or(has_head ? settings.detection_threshold : kDefaultThreshold);
+      threshold.value_or(has_head ? settings.detection_threshold : vision::kDefaultThreshold);
   if (!(lowest >= 0 && lowest <= 1))
     throw OptionError(fmt::format("the threshold is {}, but must lie between 0 and 1", lowest));
   if (lowest < settings.detection_threshold) {
@@ -158,8 +202,8 @@ std::vector<Detection> Prediction::detections(std::optional<float> threshold) co
                     "confidence_threshold in the prototxt and build again",
                     lowest, settings.detection_threshold));
   }
-  Detections found = decode(*outputs_, lowest);
-  sort_best_first(found);
+  std::vector<Detection> found = decode(*outputs_, lowest);
+  std::ranges::stable_sort(found, std::greater(), &Detection::score);
   for (Detection& detection : found) {
     detection.label = outputs_->label(detection.class_index);
     for (size_t i = 0; i < 4; ++i) {
@@ -170,7 +214,9 @@ std::vector<Detection> Prediction::detections(std::optional<float> threshold) co
     }
   }
   // What lay wholly in a letterbox's padding is not in the picture.
-  std::erase_if(found, [](const Detection& detection) { return !(area(detection.box) > 0); });
+  std::erase_if(found, [](const Detection& detection) {
+    return !(detection.box[0] < detection.box[2] && detection.box[1] < detection.box[3]);
+  });
   return found;
 }
 

@@ -6,22 +6,17 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "vision/bands.h"
 
 namespace ingot::vision {
 namespace {
 
-constexpr uint8_t kLetterboxGrey = 114;
-
 /// The picture as the model sees it, at the input's size.
 Image fit(const Image& image, const Placement& placement, Filter filter, int threads) {
-  const auto visible = [](const AxisPlacement& axis) {
-    return Extract{axis.scaled, std::max<int64_t>(-axis.offset, 0),
-                   static_cast<int>(std::min(axis.scaled, axis.input))};
-  };
   const auto& [x, y] = placement;
-  Image scaled = resample(image, visible(x), visible(y), filter, threads);
+  Image scaled = resample(image, x.visible(), y.visible(), filter, threads);
   if (scaled.width() == x.input && scaled.height() == y.input) return scaled;
   Image padded(x.input, y.input);
   std::ranges::fill(padded.pixels().values<uint8_t>(), kLetterboxGrey);
@@ -32,9 +27,8 @@ Image fit(const Image& image, const Placement& placement, Filter filter, int thr
   return padded;
 }
 
-/// ITU-R BT.601, rounded as Pillow does.
 uint8_t luma(const uint8_t* rgb) {
-  return (rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16;
+  return std::inner_product(kLumaWeights.begin(), kLumaWeights.end(), rgb, 0x8000) >> 16;
 }
 
 template <class T>

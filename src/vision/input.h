@@ -20,12 +20,23 @@ struct AxisPlacement {
   double to_input(double position) const {
     return position * static_cast<double>(scaled) / picture + static_cast<double>(offset);
   }
+  /// The part of the scaled picture that the input holds.
+  Extract visible() const {
+    return {scaled, std::max<int64_t>(-offset, 0), static_cast<int>(std::min(scaled, input))};
+  }
+  bool operator==(const AxisPlacement&) const = default;
 };
 
 struct Placement {
   AxisPlacement x;
   AxisPlacement y;
+
+  bool operator==(const Placement&) const = default;
 };
+
+constexpr uint8_t kLetterboxGrey = 114;
+/// ITU-R BT.601, in Pillow's 16 bits.
+constexpr std::array<int, 3> kLumaWeights{19595, 38470, 7471};
 
 /// A model's input that takes pictures: NCHW or NHWC, with three channels or one.
 class PictureInput {
@@ -35,6 +46,7 @@ class PictureInput {
 
   const TensorInfo& info() const { return info_; }
   const Settings& settings() const { return settings_; }
+  int channels() const { return channels_; }
   bool channels_last() const { return channels_last_; }
   /// Whether every picture gives a tensor of the same shape.
   bool has_one_size() const;

@@ -1,58 +1,49 @@
 // Brings a model's class or depth map to the size of the picture.
 
+#include <fmt/format.h>
 #include <ingot/vision.h>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
-#include "vision/bands.h"
+#include "onnx/ops/tools.h"
+#include "vision/best_class.h"
 #include "vision/outputs.h"
 
 namespace ingot {
+namespace vision {
 namespace {
 
-/// An output as planes of rows, whichever its layout.
-struct Map {
-  Tensor floats;
-  bool holds_labels = false;
-  int64_t channels = 1, height = 0, width = 0;
-  int64_t channel_step = 0, pixel_step = 1;
+using ir::Dim;
+using ir::ReduceOp;
+using ir::Value;
 
-  const float* at(int64_t y, int64_t x) const {
-    return static_cast<float*>(floats.data()) + (y * width + x) * pixel_step;
-  }
+struct Map {
+  Tensor tensor;
+  bool channels_last = false;
+  int64_t channels = 1, height = 0, width = 0;
+
+  bool holds_labels() const { return !is_float(tensor.dtype()); }
+  bool suits_depth() const { return !holds_labels() && channels == 1; }
+  bool suits_segment() const { return !holds_labels() || channels == 1; }
 };
 
 /// The first output that has a height and a width.
-std::optional<Map> find_map(const vision::Outputs& outputs) {
+std::optional<Map> find_map(const Outputs& outputs) {
   for (const Tensor& tensor : outputs.tensors) {
     const Shape& shape = tensor.shape();
     if ((shape.size() != 2 && shape.size() != 3) || tensor.size() == 0) continue;
-    Map map{vision::as_floats(tensor), !is_float(tensor.dtype())};
-    const bool channels_last = shape.size() == 3 && outputs.input->channels_last() && shape[0] != 1;
-    const size_t rows = shape.size() == 3 && !channels_last ? 1 : 0;
+    Map map{tensor, shape.size() == 3 && outputs.network->input().channels_last() && shape[0] != 1};
+    const size_t rows = shape.size() == 3 && !map.channels_last ? 1 : 0;
     map.height = shape[rows];
     map.width = shape[rows + 1];
     map.channels = tensor.size() / (map.height * map.width);
-    map.channel_step = channels_last ? 1 : map.height * map.width;
-    map.pixel_step = channels_last ? map.channels : 1;
     return map;
   }
   return std::nullopt;
 }
 
-/// Where the centre of one of the picture's pixels falls between two of the map's.
-struct Sample {
-  int low = 0, high = 0;
-  float fraction = 0;
-  bool seen = false;
-
-  int nearest() const { return fraction < 0.5F ? low : high; }
-  float blend(float at_low, float at_high) const { return at_low + fraction * (at_high - at_low); }
-};
-
-std::vector<Sample> samples_along(const vision::AxisPlacement& axis, int64_t extent) {
+std::vector<Sample> samples_along(const AxisPlacement& axis, int64_t extent) {
   const auto input = static_cast<double>(axis.input), cells = static_cast<double>(extent);
   std::vector<Sample> samples(axis.picture);
   for (int i = 0; i < axis.picture; ++i) {
@@ -65,167 +56,156 @@ std::vector<Sample> samples_along(const vision::AxisPlacement& axis, int64_t ext
   return samples;
 }
 
-/// Interpolates one plane, a row of the picture at a time.
-class Interpolator {
- public:
-  explicit Interpolator(const Map& map) : map_(map), row_(map.width) {}
-
-  void start_row(const Sample& y) {
-    const float *above = map_.at(y.low, 0), *below = map_.at(y.high, 0);
-    for (int64_t x = 0; x < map_.width; ++x) row_[x] = y.blend(above[x], below[x]);
-  }
-  float operator()(const Sample& x) const { return x.blend(row_[x.low], row_[x.high]); }
-
- private:
-  const Map& map_;
-  std::vector<float> row_;
-};
-
-struct Foreground : Interpolator {
-  float threshold;
-
-  int32_t operator()(const Sample& x) const {
-    return Interpolator::operator()(x) > threshold ? 1 : 0;
-  }
-};
-
-struct NearestLabel {
-  const Map& map;
-  const float* row = nullptr;
-
-  void start_row(const Sample& y) { row = map.at(y.nearest(), 0); }
-  int32_t operator()(const Sample& x) const { return static_cast<int32_t>(row[x.nearest()]); }
-};
-
-/// The class whose interpolated logit is highest. Between four of the map's pixels, only a class
-/// that no other beats at all four can win, and those are few.
-class BestClass {
- public:
-  BestClass(const Map& map, std::span<const int32_t> best)
-      : map_(map), best_(best), cells_(map.width) {}
-
-  void start_row(const Sample& y) { y_ = y; }
-
-  int32_t operator()(const Sample& x) {
-    Cell& cell = cells_[x.low];
-    if (cell.row != y_.low) find_contenders(cell, x);
-    int32_t winner = cell.contenders[0].index;
-    if (cell.contenders.size() == 1) return winner;
-    float highest = -std::numeric_limits<float>::infinity();
-    for (const auto& [index, at] : cell.contenders) {
-      if (const float logit = y_.blend(x.blend(at[0], at[1]), x.blend(at[2], at[3]));
-          logit > highest) {
-        highest = logit;
-        winner = index;
-      }
-    }
-    return winner;
-  }
-
- private:
-  struct Contender {
-    int32_t index;
-    std::array<float, 4> corners;
-  };
-  struct Cell {
-    int row = -1;
-    std::vector<Contender> contenders;
-  };
-
-  void find_contenders(Cell& cell, const Sample& x) const {
-    const int64_t above = y_.low * map_.width, below = y_.high * map_.width;
-    const std::array places{above + x.low, above + x.high, below + x.low, below + x.high};
-    cell.row = y_.low;
-    cell.contenders.clear();
-    if (std::ranges::all_of(places, [&](int64_t at) { return best_[at] == best_[places[0]]; })) {
-      cell.contenders.push_back({best_[places[0]]});
-      return;
-    }
-    const auto logits = [&](int32_t index) {
-      const float* plane = map_.at(0, 0) + index * map_.channel_step;
-      std::array<float, 4> corners;
-      std::ranges::transform(places, corners.begin(),
-                             [&](int64_t at) { return plane[at * map_.pixel_step]; });
-      return corners;
-    };
-    std::array<std::array<float, 4>, 4> winners;
-    std::ranges::transform(places, winners.begin(), [&](int64_t at) { return logits(best_[at]); });
-    for (int32_t index = 0; index < map_.channels; ++index) {
-      const std::array<float, 4> corners = logits(index);
-      const auto beats = [&](const auto& winner) {
-        return std::ranges::equal(winner, corners, std::greater());
-      };
-      if (std::ranges::none_of(winners, beats)) cell.contenders.push_back({index, corners});
+/// For each of the picture's rows and then its columns: two of the map's, and their weights, which
+/// are NaN where a crop hid it. For labels the first is the nearest.
+std::vector<Tensor> tables_for(const Map& map, const Placement& placement) {
+  const Shape shape{int64_t{placement.y.picture} + placement.x.picture, 2};
+  std::vector<Tensor> tables{{DType::I32, shape}, {DType::F32, shape}};
+  int32_t* cell = tables[0].values<int32_t>().data();
+  float* weight = tables[1].values<float>().data();
+  for (const auto& axis :
+       {samples_along(placement.y, map.height), samples_along(placement.x, map.width)}) {
+    for (const Sample& sample : axis) {
+      const float fraction =
+          sample.seen ? sample.fraction : std::numeric_limits<float>::quiet_NaN();
+      *cell++ = map.holds_labels() && fraction >= 0.5F ? sample.high : sample.low;
+      *cell++ = sample.high;
+      *weight++ = 1 - fraction;
+      *weight++ = fraction;
     }
   }
-
-  const Map& map_;
-  std::span<const int32_t> best_;
-  std::vector<Cell> cells_;
-  Sample y_;
-};
-
-/// The picture's map, with the value that a copy of `reader` gives each pixel that the model saw.
-template <class T, class Reader>
-Tensor for_each_pixel(DType dtype, const Map& map, const vision::Outputs& outputs, T hidden,
-                      const Reader& reader) {
-  const std::vector<Sample> rows = samples_along(outputs.placement.y, map.height);
-  const std::vector<Sample> columns = samples_along(outputs.placement.x, map.width);
-  Tensor result(dtype, {std::ssize(rows), std::ssize(columns)});
-  vision::for_each_band(outputs.placement.y.picture, outputs.threads, [&](int first, int end) {
-    Reader read = reader;
-    T* target = result.values<T>().data() + first * columns.size();
-    for (const Sample y : std::span(rows).subspan(first, end - first)) {
-      read.start_row(y);
-      for (const Sample& x : columns) *target++ = y.seen && x.seen ? read(x) : hidden;
-    }
-  });
-  return result;
+  return tables;
 }
 
-std::vector<int32_t> best_classes(const Map& map, int threads) {
-  std::vector<int32_t> best(map.height * map.width);
-  vision::for_each_band(static_cast<int>(map.height), threads, [&](int first, int end) {
-    const int64_t width = map.width, step = map.pixel_step;
-    std::vector<float> highest(width);
-    for (int y = first; y < end; ++y) {
-      std::ranges::fill(highest, -std::numeric_limits<float>::infinity());
-      int32_t* winners = &best[y * width];
-      for (int32_t channel = 0; channel < map.channels; ++channel) {
-        const float* row = map.at(y, 0) + channel * map.channel_step;
-        for (int64_t x = 0; x < width; ++x) {
-          const float logit = row[x * step];
-          winners[x] = logit > highest[x] ? channel : winners[x];
-          highest[x] = std::max(highest[x], logit);
-        }
-      }
-    }
-  });
-  return best;
+/// The ways to read a map. Its sizes are the map's height and width, and then the picture's.
+class MapGraph {
+ public:
+  MapGraph(const Map& map, std::span<const Dim> sizes)
+      : sizes_(sizes),
+        inputs_{ir::input(0, map.tensor.dtype(),
+                          map.channels_last ? ir::Shape{sizes[0], sizes[1], map.channels}
+                                            : ir::Shape{map.channels, sizes[0], sizes[1]}),
+                ir::input(1, DType::I32, {sizes[2] + sizes[3], 2}),
+                ir::input(2, DType::F32, {sizes[2] + sizes[3], 2})},
+        values_(cast(map.channels_last ? inputs_[0] : transpose(inputs_[0], {1, 2, 0}),
+                     map.holds_labels() ? DType::I32 : DType::F32)) {}
+
+  ir::Graph depth() const { return finish(interpolated(values_)); }
+
+  ir::Graph nearest_label() const {
+    const auto nearest = [&](int axis) { return onnx::pick(cells(axis), 1, 0); };
+    return classes(onnx::take(onnx::take(values_, nearest(0), 0), nearest(1), 1));
+  }
+
+  ir::Graph foreground() const {
+    const Value excess = onnx::maximum(values_ * -1, values_ - 1);
+    const Value most = reduce(ReduceOp::Max, reduce(ReduceOp::Max, excess, {1}), {0});
+    const Value threshold =
+        select(onnx::at_most(most, ir::scalar(0)), ir::scalar(0.5), ir::scalar(0));
+    return classes(onnx::less(threshold, interpolated(values_)));
+  }
+
+  ir::Graph best_class() const {
+    // A copy with the classes last is read in whole vectors. Repeats of the last class never win.
+    constexpr int kVector = 8;
+    const Dim& count = values_->shape[2];
+    const Value order = onnx::clamp_index(ir::iota(ceil_div(count, kVector) * kVector), count);
+    return classes(reduce(ReduceOp::ArgMax, interpolated(onnx::take(values_, order, 2)), {2}));
+  }
+
+ private:
+  Value part(const Value& table, int axis) const {
+    return slice(table, 0, axis == 0 ? 0 : sizes_[2], sizes_[2 + axis]);
+  }
+  Value cells(int axis) const { return cast(part(inputs_[1], axis), DType::I64); }
+  Value weights(int axis) const { return part(inputs_[2], axis); }
+
+  Value interpolated(const Value& x) const {
+    return resample(resample(x, cells(0), weights(0), 0), cells(1), weights(1), 1);
+  }
+
+  ir::Graph classes(const Value& found) const {
+    const auto first_weight = [&](int axis) {
+      return onnx::along(onnx::pick(weights(axis), 1, 0), axis, 3);
+    };
+    return finish(select(unary(ir::ScalarOp::IsNan, first_weight(0) + first_weight(1)),
+                         ir::scalar(-1, DType::I32), cast(found, DType::I32)));
+  }
+
+  ir::Graph finish(const Value& result) const {
+    return {inputs_, {reshape(result, {sizes_[2], sizes_[3]})}};
+  }
+
+  std::span<const Dim> sizes_;
+  std::vector<Value> inputs_;
+  Value values_;  // Height x width x channels.
+};
+
+Routine routine_for(const Map& map, std::string_view name, ir::Graph (MapGraph::*read)() const) {
+  return {fmt::format("{} of {} {}{}", name, map.channels, name_of(map.tensor.dtype()),
+                      map.channels_last ? " last" : ""),
+          {256, 256, 1080, 1920},
+          [map, read](std::span<const Dim> sizes) { return (MapGraph(map, sizes).*read)(); }};
+}
+
+Routine depth_routine(const Map& map) { return routine_for(map, "depth", &MapGraph::depth); }
+
+Routine segment_routine(const Map& map) {
+  if (map.holds_labels()) return routine_for(map, "nearest label", &MapGraph::nearest_label);
+  return map.channels == 1 ? routine_for(map, "foreground", &MapGraph::foreground)
+                           : routine_for(map, "best class", &MapGraph::best_class);
+}
+
+Tensor run(const Routine& routine, const Map& map, const Outputs& outputs) {
+  const Placement& placement = outputs.placement;
+  std::vector<Tensor> inputs =
+      outputs.network->map_tables().get({placement, map.height, map.width, map.holds_labels()},
+                                        [&] { return tables_for(map, placement); });
+  inputs.insert(inputs.begin(), map.tensor);
+  const std::array<int64_t, 4> sizes{map.height, map.width, placement.y.picture,
+                                     placement.x.picture};
+  return outputs.network->routines().run(routine, sizes, inputs);
+}
+
+Tensor best_class_on_cpu(const Map& map, const Outputs& outputs) {
+  const Tensor values = outputs.floats(map.tensor);
+  const Logits logits{values.values<float>().data(),
+                      map.channels,
+                      map.height,
+                      map.width,
+                      map.channels_last ? 1 : map.height * map.width,
+                      map.channels_last ? map.channels : 1};
+  return best_class_by_contenders(logits, samples_along(outputs.placement.y, map.height),
+                                  samples_along(outputs.placement.x, map.width), outputs.threads);
 }
 
 }  // namespace
 
+std::vector<Routine> map_routines(const Outputs& outputs) {
+  const std::optional<Map> map = find_map(outputs);
+  std::vector<Routine> routines;
+  if (map && map->suits_segment()) routines.push_back(segment_routine(*map));
+  if (map && map->suits_depth()) routines.push_back(depth_routine(*map));
+  return routines;
+}
+
+}  // namespace vision
+
 Tensor Prediction::segmentation() const {
-  const std::optional<Map> map = find_map(*outputs_);
-  if (!map || (map->holds_labels && map->channels != 1)) {
+  const std::optional<vision::Map> map = find_map(*outputs_);
+  if (!map || !map->suits_segment()) {
     outputs_->refuse("segment", "logits of N x classes x H x W, or integer labels of N x H x W");
   }
-  const auto classes = [&](const auto& reader) {
-    return for_each_pixel<int32_t>(DType::I32, *map, *outputs_, -1, reader);
-  };
-  if (map->holds_labels) return classes(NearestLabel{*map});
-  if (map->channels > 1) return classes(BestClass(*map, best_classes(*map, outputs_->threads)));
-  const auto [lowest, highest] = std::ranges::minmax(map->floats.values<float>());
-  return classes(Foreground{Interpolator(*map), lowest >= 0 && highest <= 1 ? 0.5F : 0});
+  if (map->channels > 1 && !outputs_->network->uses_graphs_only())
+    return best_class_on_cpu(*map, *outputs_);
+  return run(segment_routine(*map), *map, *outputs_);
 }
 
 Tensor Prediction::depth() const {
-  const std::optional<Map> map = find_map(*outputs_);
-  if (!map || map->holds_labels || map->channels != 1)
+  const std::optional<vision::Map> map = find_map(*outputs_);
+  if (!map || !map->suits_depth())
     outputs_->refuse("depth", "a float output of N x H x W or N x 1 x H x W");
-  return for_each_pixel(DType::F32, *map, *outputs_, std::numeric_limits<float>::quiet_NaN(),
-                        Interpolator(*map));
+  return run(depth_routine(*map), *map, *outputs_);
 }
 
 }  // namespace ingot

@@ -14,7 +14,7 @@ namespace ingot {
 namespace vision {
 
 std::string Outputs::label(int class_index) const {
-  const std::vector<std::string>& labels = input->settings().labels;
+  const std::vector<std::string>& labels = network->input().settings().labels;
   return class_index >= 0 && class_index < std::ssize(labels) ? labels[class_index] : "";
 }
 
@@ -27,10 +27,19 @@ void Outputs::refuse(std::string_view task, std::string_view needs) const {
   throw ModelError(fmt::format("{} needs {}, but {}", task, needs, fmt::join(given, ", ")));
 }
 
-Tensor as_floats(const Tensor& tensor) {
-  if (tensor.dtype() == DType::F32) return tensor;
-  return ir::from_reals(DType::F32, tensor.shape(), ir::to_reals(tensor));
+Tensor Outputs::floats(const Tensor& tensor) const {
+  Tensor host = tensor.device() == Device() ? tensor : network->engine().to_host(tensor);
+  if (host.dtype() == DType::F32) return host;
+  return ir::from_reals(DType::F32, host.shape(), ir::to_reals(host));
 }
+
+bool is_scores(DType dtype, const Shape& shape) {
+  return is_float(dtype) && std::ranges::count(shape, 1) + 1 == std::ssize(shape) &&
+         std::ranges::max(shape) > 1;
+}
+
+}  // namespace vision
+namespace {
 
 void softmax(std::span<float> values) {
   const float largest = std::ranges::max(values);
@@ -39,21 +48,19 @@ void softmax(std::span<float> values) {
   for (float& value : values) value = static_cast<float>(value / total);
 }
 
-}  // namespace vision
+}  // namespace
 
 std::vector<Classification> Prediction::classes(int top_k) const {
   if (top_k < 1) throw OptionError(fmt::format("top_k is {}, but must be at least 1", top_k));
-  const auto is_scores = [](const Tensor& tensor) {
-    return is_float(tensor.dtype()) && tensor.size() > 1 &&
-           std::ranges::count(tensor.shape(), tensor.size()) == 1;
-  };
-  const auto found = std::ranges::find_if(outputs_->tensors, is_scores);
+  const auto found = std::ranges::find_if(outputs_->tensors, [](const Tensor& tensor) {
+    return vision::is_scores(tensor.dtype(), tensor.shape());
+  });
   if (found == outputs_->tensors.end())
     outputs_->refuse("classify", "a float output of N x classes");
-  const Tensor output = vision::as_floats(*found);
+  const Tensor output = outputs_->floats(*found);
   std::vector<float> scores(output.values<float>().begin(), output.values<float>().end());
   const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
-  if (std::ranges::min(scores) < 0 || std::abs(total - 1) > 0.01) vision::softmax(scores);
+  if (std::ranges::min(scores) < 0 || std::abs(total - 1) > 0.01) softmax(scores);
   if (std::ranges::any_of(scores, [](float score) { return std::isnan(score); })) {
     throw InputError("the model's scores are not finite");
   }

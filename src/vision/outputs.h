@@ -1,25 +1,30 @@
 #pragma once
 
-#include "vision/input.h"
+#include "vision/network.h"
 
 namespace ingot::vision {
 
-/// What a `Prediction` reads: one picture's share of each output, without the batch axis.
+/// What a `Prediction` reads: one picture's share of each output, without the batch axis. Those
+/// that need more work are still on the engine's device.
 struct Outputs {
+  std::shared_ptr<Network> network;  // First, since it has lent the tensors' memory.
   std::vector<Tensor> tensors;
   std::vector<std::string> names;
-  Placement placement;
-  std::shared_ptr<const PictureInput> input;
+  Placement placement{};
   int threads = 1;
 
   std::string label(int class_index) const;
+  /// The values of one of the tensors as float32 in host memory, which they may share.
+  Tensor floats(const Tensor& tensor) const;
   /// Throws ModelError, saying what `task` `needs` and what the model gives.
   [[noreturn]] void refuse(std::string_view task, std::string_view needs) const;
 };
 
-/// The same values as float32. Shares the memory if they are so already.
-Tensor as_floats(const Tensor& tensor);
+/// Whether one picture's output has a score for each class.
+bool is_scores(DType dtype, const Shape& shape);
 
-void softmax(std::span<float> values);
+/// The routines that could read such outputs.
+std::vector<Routine> map_routines(const Outputs& outputs);
+std::vector<Routine> detection_routines(const Outputs& outputs);
 
 }  // namespace ingot::vision

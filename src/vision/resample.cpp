@@ -10,16 +10,6 @@
 namespace ingot::vision {
 namespace {
 
-// Pillow's fixed point. With its order of passes, columns first, results agree bit for bit.
-constexpr int kFractionBits = 22;
-constexpr int32_t kHalf = 1 << (kFractionBits - 1);
-
-/// The source pixels that make one target pixel.
-struct Taps {
-  int first;
-  std::vector<int32_t> weights;
-};
-
 double weight_at(double distance, Filter filter) {
   const double x = std::abs(distance);
   if (filter.interpolation == Interpolation::Bilinear) return std::max(1 - x, 0.0);
@@ -54,30 +44,25 @@ Taps taps_for(int64_t position, double step, int extent, Filter filter) {
   return taps;
 }
 
-std::vector<Taps> taps_along(int extent, Extract extract, Filter filter) {
-  const double step = extent / static_cast<double>(extract.scaled);
-  std::vector<Taps> taps(extract.count);
-  for (int i = 0; i < extract.count; ++i)
-    taps[i] = taps_for(extract.first + i, step, extent, filter);
-  return taps;
-}
-
-constexpr auto to_level = [](int32_t sum) -> uint8_t {
-  return std::clamp(sum >> kFractionBits, 0, 255);
+/// What lies between the two passes. Pillow rounds to levels there. OpenCV keeps fractions and a
+/// cubic's overshoot.
+struct Between {
+  int fraction_bits;
+  int lowest;
+  int highest;
 };
 
 /// Works on four samples a pixel, so `wide` and `sums` are each one longer than their row.
-[[gnu::target_clones("avx2", "default")]] void resample_row(const uint8_t* __restrict source,
-                                                            std::span<const Taps> columns,
-                                                            std::span<int32_t> wide,
-                                                            std::span<int32_t> sums,
-                                                            uint8_t* __restrict target) {
+[[gnu::target_clones("avx2", "default")]] void resample_row(
+    const uint8_t* __restrict source, std::span<const Taps> columns, Between between,
+    std::span<int32_t> wide, std::span<int32_t> sums, int16_t* __restrict target) {
   using Lanes [[gnu::vector_size(16)]] = int32_t;
+  const int shift = kFractionBits - between.fraction_bits;
   std::copy_n(source, wide.size() - 1, wide.begin());
   int32_t* next = sums.data();
   for (const Taps& taps : columns) {
     const int32_t* pixel = &wide[size_t{3} * taps.first];
-    Lanes sum = Lanes{} + kHalf;
+    Lanes sum = Lanes{} + (1 << (shift - 1));
     for (const int32_t weight : taps.weights) {
       Lanes samples;
       std::memcpy(&samples, pixel, sizeof samples);
@@ -87,41 +72,55 @@ constexpr auto to_level = [](int32_t sum) -> uint8_t {
     std::memcpy(next, &sum, sizeof sum);
     next += 3;
   }
-  std::transform(sums.data(), next, target, to_level);
+  std::transform(sums.data(), next, target, [=](int32_t sum) {
+    return std::min(std::max(sum >> shift, between.lowest), between.highest);
+  });
 }
 
-[[gnu::target_clones("avx2", "default")]] void blend_rows(const uint8_t* __restrict source,
+[[gnu::target_clones("avx2", "default")]] void blend_rows(const int16_t* __restrict source,
                                                           std::span<const int32_t> weights,
+                                                          int fraction_bits,
                                                           std::span<int32_t> sums,
                                                           uint8_t* __restrict target) {
-  std::ranges::fill(sums, kHalf);
+  std::ranges::fill(sums, 1 << (kFractionBits - 1));
   for (const int32_t weight : weights) {
-    for (int32_t& sum : sums) sum += weight * *source++;
+    for (int32_t& sum : sums) sum += (weight >> fraction_bits) * *source++;
   }
-  std::ranges::transform(sums, target, to_level);
+  std::ranges::transform(sums, target,
+                         [](int32_t sum) { return std::clamp(sum >> kFractionBits, 0, 255); });
 }
 
-/// Writes one row of the result for each of `down`.
+/// Writes one row of the result for each of `down`. Columns go first, as in Pillow.
 void resample_band(const Image& image, std::span<const Taps> across, std::span<const Taps> down,
-                   uint8_t* target) {
-  const size_t row_bytes = 3 * across.size();
+                   Between between, uint8_t* target) {
+  const size_t samples = 3 * across.size();
   const int top = down.front().first;
   const size_t rows = down.back().first + down.back().weights.size() - top;
-  const auto narrowed = std::make_unique_for_overwrite<uint8_t[]>(rows * row_bytes);
-  const auto narrowed_row = [&](int row) { return &narrowed[(row - top) * row_bytes]; };
-  std::vector<int32_t> wide(size_t{3} * image.width() + 1), sums(row_bytes + 1);
+  const auto narrowed = std::make_unique_for_overwrite<int16_t[]>(rows * samples);
+  const auto narrowed_row = [&](int row) { return &narrowed[(row - top) * samples]; };
+  std::vector<int32_t> wide(size_t{3} * image.width() + 1), sums(samples + 1);
   int next = top;
   for (const Taps& taps : down) {
     // Without antialiasing, most rows of a large picture are never read.
     for (next = std::max(next, taps.first); next < taps.first + std::ssize(taps.weights); ++next) {
-      resample_row(image.row(next), across, wide, sums, narrowed_row(next));
+      resample_row(image.row(next), across, between, wide, sums, narrowed_row(next));
     }
-    blend_rows(narrowed_row(taps.first), taps.weights, std::span(sums).first(row_bytes), target);
-    target += row_bytes;
+    blend_rows(narrowed_row(taps.first), taps.weights, between.fraction_bits,
+               std::span(sums).first(samples), target);
+    target += samples;
   }
 }
 
 }  // namespace
+
+std::vector<Taps> taps_along(int extent, Extract extract, Filter filter) {
+  const double step = extent / static_cast<double>(extract.scaled);
+  if (extract.scaled == extent) filter.interpolation = Interpolation::Nearest;
+  std::vector<Taps> taps(extract.count);
+  for (int i = 0; i < extract.count; ++i)
+    taps[i] = taps_for(extract.first + i, step, extent, filter);
+  return taps;
+}
 
 Image resample(const Image& image, Extract columns, Extract rows, Filter filter, int threads) {
   const auto keeps = [](Extract extract, int extent) {
@@ -131,9 +130,11 @@ Image resample(const Image& image, Extract columns, Extract rows, Filter filter,
 
   const std::vector<Taps> across = taps_along(image.width(), columns, filter);
   const std::vector<Taps> down = taps_along(image.height(), rows, filter);
+  const Between between = filter.antialias ? Between{0, 0, 255} : Between{6, INT16_MIN, INT16_MAX};
   Image result(columns.count, rows.count);
   for_each_band(rows.count, threads, [&](int first, int end) {
-    resample_band(image, across, std::span(down).subspan(first, end - first), result.row(first));
+    resample_band(image, across, std::span(down).subspan(first, end - first), between,
+                  result.row(first));
   });
   return result;
 }

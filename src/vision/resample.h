@@ -19,6 +19,18 @@ struct Extract {
   int count;
 };
 
+/// Pillow's fixed point.
+constexpr int kFractionBits = 22;
+
+/// The source pixels that make one target pixel.
+struct Taps {
+  int first;
+  std::vector<int32_t> weights;
+};
+
+/// For each wanted pixel along an axis of `extent` pixels. They define the filters on every device.
+std::vector<Taps> taps_along(int extent, Extract extract, Filter filter);
+
 /// Scales a picture and cuts a window from it, without computing the rest.
 Image resample(const Image& image, Extract columns, Extract rows, Filter filter, int threads);
 

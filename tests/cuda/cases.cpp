@@ -198,6 +198,19 @@ Graph ordered() {
                     scalar(0.3))}};
 }
 
+/// Long rows of which few are read, with ties, and more boxes than a block has threads.
+Graph leading() {
+  const Value x = given(0, {2, 9001});
+  const Value ties = unary(Round, x * 2);
+  const Value corners = given(1, {2, 1500, 2}) * 4;
+  return {
+      {x, corners->inputs[0]},
+      {slice(arg_sort(x, true), 1, 0, 1000), slice(arg_sort(ties, false), 1, 0, 300),
+       slice(arg_sort(ties, true), 1, 0, 5000), slice(arg_sort(slice(x, 1, 0, 50), true), 1, 0, 3),
+       suppress(concat({corners, corners + 0.7}, 2), map(Less, {slice(x, 1, 0, 1500), scalar(0.8)}),
+                scalar(0.3))}};
+}
+
 auto arithmetic(DType dtype) {
   return [=] {
     const Value a = given(0, {41, 8}, dtype);
@@ -306,6 +319,7 @@ std::vector<CudaCase> cuda_cases() {
       {"pools", pooled, kWide},
       {"moves", moved, kWide},
       {"ordered", ordered, kWide},
+      {"leading", leading, kWide},
       {"arithmetic_f32", arithmetic(DType::F32), kWide},
       {"arithmetic_f64", arithmetic(DType::F64), kWide},
       {"arithmetic_i8", arithmetic(DType::I8), kWide},

@@ -62,65 +62,180 @@ DEVICE void scan(T* result, const T* x, Index length) {
   }
 }
 
-/// One block a row: a bitonic network whose comparisons all point one way, so any length works.
-template <bool kDescending, class T>
-DEVICE void arg_sort(i64* result, const T* x, Index length) {
-  result += blockIdx.x * length;
-  x += blockIdx.x * length;
-  const auto is_below = [](T a, T b) { return a == a && !(a >= b); };
-  for (Index i = threadIdx.x; i < length; i += kThreads) result[i] = i;
-  for (i64 size = 2; size < 2 * i64{length}; size *= 2) {
-    for (i64 gap = size / 2; gap > 0; gap /= 2) {
+/// A bitonic network whose comparisons all point one way, so any length works.
+template <class Count, class OrderPair>
+DEVICE void sorting_network(Count length, OrderPair order_pair) {
+  for (Count size = 2; size < 2 * length; size *= 2) {
+    for (Count gap = size / 2; gap > 0; gap /= 2) {
       __syncthreads();
-      for (i64 pair = threadIdx.x;; pair += kThreads) {
-        const i64 low = 2 * pair - (pair & (gap - 1));
+      for (Count pair = threadIdx.x;; pair += kThreads) {
+        const Count low = 2 * pair - (pair & (gap - 1));
         if (low >= length) break;
-        const i64 high = low ^ (2 * gap == size ? size - 1 : gap);
-        if (high >= length) continue;
-        const i64 first = result[low];
-        const i64 second = result[high];
-        const T a = x[kDescending ? second : first];
-        const T b = x[kDescending ? first : second];
-        if (is_below(b, a) || (!is_below(a, b) && second < first)) {
-          result[low] = second;
-          result[high] = first;
-        }
+        const Count high = low ^ (2 * gap == size ? size - 1 : gap);
+        if (high < length) order_pair(low, high);
       }
     }
   }
+  __syncthreads();
 }
 
-/// One block a row. Each box that is kept strikes out the later ones that it overlaps.
-DEVICE void suppress(bool* kept, const f32* boxes, const bool* candidates, const f32* threshold,
-                     Index count) {
-  __shared__ u32 best;
-  kept += blockIdx.x * count;
-  boxes += blockIdx.x * count * 4;
-  for (Index i = threadIdx.x; i < count; i += kThreads)
-    kept[i] = candidates[blockIdx.x * count + i];
-  const auto area = [](const Pack<f32, 4>& box) {
+/// Ascends as the stable order does, with NaN the largest value and both zeros equal.
+template <bool kDescending, class T>
+DEVICE u64 sort_key(T value, u32 position) {
+  constexpr u32 kSign = 1u << 31;
+  u32 key;
+  if constexpr (kIsReal<T>) {
+    const u32 bits = value == 0 ? 0 : bitcast<u32>(value);
+    key = value != value ? ~0u : bits ^ (bits >= kSign ? ~0u : kSign);
+  } else {
+    key = u32(value) ^ (T(-1) < T(0) ? kSign : 0);
+  }
+  return u64{kDescending ? ~key : key} << 32 | position;
+}
+
+/// A bound on at least `wanted` and at most `most` of the distinct keys, found a byte at a time.
+template <class KeyAt>
+DEVICE u64 bound_of_smallest(KeyAt key_at, u32 length, u32 wanted, u32 most) {
+  __shared__ u32 counts[256];
+  const int lane = threadIdx.x % 32;
+  u64 low = 0, high = ~u64{0};
+  for (u32 below = 0, within = length, shift = 56; below + within > most; shift -= 8) {
+    __syncthreads();
+    for (int i = threadIdx.x; i < 256; i += kThreads) counts[i] = 0;
+    __syncthreads();
+    _Pragma("unroll 8") for (u32 i = threadIdx.x; i < length; i += kThreads) {
+      const u64 key = key_at(i);
+      if (key >= low && key <= high) atomicAdd(&counts[key >> shift & 255], 1);
+    }
+    __syncthreads();
+    u32 own = 0;
+    FOR(i, 8) own += counts[8 * lane + i];
+    u32 running = own;
+    FOR(step, 5) {
+      const u32 earlier = __shfl_up_sync(~0u, running, 1 << step);
+      if (lane >> step != 0) running += earlier;
+    }
+    const int finder = __ffs(__ballot_sync(~0u, below + running >= wanted)) - 1;
+    below += __shfl_sync(~0u, running - own, finder);
+    u32 digit = 8 * finder;
+    while (below + counts[digit] < wanted) below += counts[digit++];
+    within = counts[digit];
+    low |= u64{digit} << shift;
+    high = low | ((u64{1} << shift) - 1);
+  }
+  return high;
+}
+
+constexpr u32 kSharedKeys = 4 * kThreads;
+
+/// Picks out the first `wanted` and a few more, and sorts those in shared memory.
+template <class KeyAt>
+DEVICE void sort_leading(i64* result, KeyAt key_at, u32 length, u32 wanted) {
+  __shared__ u64 keys[kSharedKeys];
+  __shared__ u32 count;
+  if (threadIdx.x == 0) count = 0;
+  const u64 bound = bound_of_smallest(key_at, length, wanted, least(2 * wanted + 64, kSharedKeys));
+  __syncthreads();
+  _Pragma("unroll 8") for (u32 i = threadIdx.x; i < length; i += kThreads) {
+    if (const u64 key = key_at(i); key <= bound) keys[atomicAdd(&count, 1)] = key;
+  }
+  __syncthreads();
+  sorting_network(count, [&](u32 low, u32 high) {
+    const u64 first = keys[low], second = keys[high];
+    if (second < first) {
+      keys[low] = second;
+      keys[high] = first;
+    }
+  });
+  for (u32 i = threadIdx.x; i < wanted; i += kThreads) result[i] = u32(keys[i]);
+}
+
+/// One block a row, of which only the first `wanted` positions need be right.
+template <bool kDescending, class T>
+DEVICE void arg_sort(i64* result, const T* x, Index wanted, Index length) {
+  result += blockIdx.x * length;
+  x += blockIdx.x * length;
+  wanted = least(wanted, length);
+  if constexpr (sizeof(T) <= 4 && sizeof(Index) == 4) {
+    if (wanted <= kSharedKeys) {
+      return sort_leading(
+          result, [x](u32 i) { return sort_key<kDescending>(x[i], i); }, length, wanted);
+    }
+  }
+  const auto is_below = [](T a, T b) { return a == a && !(a >= b); };
+  for (Index i = threadIdx.x; i < length; i += kThreads) result[i] = i;
+  sorting_network(i64{length}, [&](i64 low, i64 high) {
+    const i64 first = result[low];
+    const i64 second = result[high];
+    const T a = x[kDescending ? second : first];
+    const T b = x[kDescending ? first : second];
+    if (is_below(b, a) || (!is_below(a, b) && second < first)) {
+      result[low] = second;
+      result[high] = first;
+    }
+  });
+}
+
+using Corners = Pack<f32, 4>;
+
+DEVICE bool overlap_exceeds(const Corners& a, const Corners& b, f32 threshold) {
+  const auto area = [](const Corners& box) {
     return __fmul_rn(box.v[2] - box.v[0], box.v[3] - box.v[1]);
   };
-  for (Index current = -1; current < count;) {
-    if (threadIdx.x == 0) best = count;
-    __syncthreads();
-    const auto box = load_pack<4>(boxes + 4 * (current < 0 ? 0 : current));
-    u32 next = count;
-    for (Index i = current + 1 + threadIdx.x; i < count; i += kThreads) {
-      if (!kept[i]) continue;
-      const auto other = load_pack<4>(boxes + 4 * i);
-      const f32 height = fminf(box.v[2], other.v[2]) - fmaxf(box.v[0], other.v[0]);
-      const f32 width = fminf(box.v[3], other.v[3]) - fmaxf(box.v[1], other.v[1]);
-      const f32 shared = __fmul_rn(fmaxf(height, 0), fmaxf(width, 0));
-      if (current >= 0 && shared / (area(box) + area(other) - shared) > *threshold) {
-        kept[i] = false;
-      } else {
-        next = least<u32>(next, i);
+  const f32 height = fminf(a.v[2], b.v[2]) - fmaxf(a.v[0], b.v[0]);
+  const f32 width = fminf(a.v[3], b.v[3]) - fmaxf(a.v[1], b.v[1]);
+  const f32 shared = __fmul_rn(fmaxf(height, 0), fmaxf(width, 0));
+  return (shared > 0 || threshold < 0) && shared / (area(a) + area(b) - shared) > threshold;
+}
+
+/// One block a row. One warp settles the next 32 open boxes among themselves, and all threads then
+/// strike out the later ones that the winners overlap. Only thread i % kThreads touches kept[i].
+DEVICE void suppress(bool* kept, const f32* boxes, const bool* candidates, const f32* threshold,
+                     Index count) {
+  __shared__ Corners front[32];
+  __shared__ u32 open_by_warp[32], winners;
+  kept += blockIdx.x * count;
+  boxes += blockIdx.x * count * 4;
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const f32 limit = *threshold;
+  for (Index i = threadIdx.x; i < count; i += kThreads)
+    kept[i] = candidates[blockIdx.x * count + i];
+  const auto is_struck = [&](const Corners& box) {
+    for (u32 rest = winners; rest != 0; rest &= rest - 1) {
+      if (overlap_exceeds(front[__ffs(rest) - 1], box, limit)) return true;
+    }
+    return false;
+  };
+  for (Index own = threadIdx.x; own - Index(threadIdx.x) < count; own += kThreads) {
+    bool is_open = own < count && kept[own];
+    const Corners box = load_pack<4>(boxes + 4 * least(own, count - 1));
+    while (true) {
+      const u32 open = __ballot_sync(~0u, is_open);
+      if (lane == 0) open_by_warp[warp] = __popc(open);
+      if (!__syncthreads_or(is_open)) break;
+      const u32 share = lane < kThreads / 32 ? open_by_warp[lane] : 0;
+      const u32 size = least(__reduce_add_sync(~0u, share), 32u);
+      const u32 rank =
+          __reduce_add_sync(~0u, lane < warp ? share : 0) + __popc(open & ((1u << lane) - 1));
+      if (is_open && rank < 32) front[rank] = box;
+      __syncthreads();
+      if (warp == 0) {
+        const Corners rival = front[least(lane, size - 1)];
+        u32 alive = ~0u >> (32 - size);
+        for (u32 k = 0; k + 1 < size; ++k) {
+          if ((alive >> k & 1) == 0) continue;
+          alive &= ~__ballot_sync(~0u, lane > k && overlap_exceeds(front[k], rival, limit));
+        }
+        if (lane == 0) winners = alive;
+      }
+      __syncthreads();
+      if (is_open && (rank < 32 || is_struck(box))) {
+        kept[own] = rank < 32 && (winners >> rank & 1) != 0;
+        is_open = false;
+      }
+      for (Index i = own + kThreads; i < count; i += kThreads) {
+        if (kept[i] && is_struck(load_pack<4>(boxes + 4 * i))) kept[i] = false;
       }
     }
-    if (next < count) atomicMin(&best, next);
-    __syncthreads();
-    current = best;
-    __syncthreads();
   }
 }

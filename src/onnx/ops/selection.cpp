@@ -1,6 +1,7 @@
 // Each of these reads one count back from the device, and so ends a stage.
 
 #include "ir/graph.h"
+#include "onnx/ops/boxes.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/tools.h"
 
@@ -121,6 +122,8 @@ constexpr Operator kOperators[] = {
     {"NonMaxSuppression", non_max_suppression},
     {"NonZero", non_zero},
     {"Unique", unique, "With `axis`, slices of up to 1024 elements."},
+    {"ingot.SuppressByClass",
+     [](Op& op) -> Outputs { return suppress_by_class(op[0], op[1], op[2], op[3]); }},
 };
 
 }  // namespace

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <ingot/vision.h>
+
+#include "vision/fitting.h"
+
+namespace ingot::vision {
+
+struct PlacedImage {
+  Image image;
+  Placement placement;
+};
+
+/// An engine with what runs before and after it. Safe from many threads.
+class Network : public std::enable_shared_from_this<Network> {
+ public:
+  /// Throws InputError unless the engine has one input, which can take a picture.
+  explicit Network(Engine engine);
+  ~Network();
+
+  const Engine& engine() const { return engine_; }
+  const PictureInput& input() const { return input_; }
+  int threads() const;
+  bool on_gpu() const { return engine_.device() != Device(); }
+  /// On a GPU, and on a CPU that is to round as a GPU would, graphs do all the work on pixels.
+  bool uses_graphs_only() const;
+  Routines& routines() { return routines_; }
+  /// By the picture's placement, the map's height and width, and whether it holds labels.
+  using MapKey = std::tuple<Placement, int64_t, int64_t, bool>;
+  LatestTables<MapKey>& map_tables() { return map_tables_; }
+
+  /// Compiles the routines that the engine's outputs suit.
+  void prepare();
+  /// Runs pictures that give inputs of one size, in a batch of at least `least_batch`.
+  std::vector<Prediction> run(std::span<const PlacedImage> pictures, int64_t least_batch,
+                              int threads);
+
+ private:
+  struct Lane;
+
+  std::vector<Tensor> run_from_host(std::span<const PlacedImage> pictures, const Shape& shape,
+                                    int threads);
+  std::vector<Tensor> run_on_device(std::span<const PlacedImage> pictures, const Shape& shape);
+  std::vector<Tensor> run_lane(Lane& lane, const Tensor& batch);
+  Outputs outputs_at(std::span<const Tensor> results, int64_t batch, int64_t index);
+
+  Engine engine_;
+  PictureInput input_;
+  Fitting fitting_;
+  Routines routines_;
+  LatestTables<MapKey> map_tables_;
+  std::mutex cpu_turn_;
+  Pool<Lane> lanes_;
+  Pool<Slots> results_;
+};
+
+/// For a GPU engine that was given settings for pictures: compiles the kernels that run before and
+/// after it, so that its file holds them.
+void compile_picture_kernels(const Engine& engine);
+
+}  // namespace ingot::vision
