@@ -202,7 +202,7 @@ std::vector<Detection> Prediction::detections(std::optional<float> threshold) co
                     "confidence_threshold in the prototxt and build again",
                     lowest, settings.detection_threshold));
   }
-  std::vector<Detection> found = decode(*outputs_, lowest);
+  std::vector<Detection> found = vision::decode(*outputs_, lowest);
   std::ranges::stable_sort(found, std::greater(), &Detection::score);
   for (Detection& detection : found) {
     detection.label = outputs_->label(detection.class_index);

@@ -192,20 +192,20 @@ std::vector<Routine> map_routines(const Outputs& outputs) {
 }  // namespace vision
 
 Tensor Prediction::segmentation() const {
-  const std::optional<vision::Map> map = find_map(*outputs_);
+  const std::optional<vision::Map> map = vision::find_map(*outputs_);
   if (!map || !map->suits_segment()) {
     outputs_->refuse("segment", "logits of N x classes x H x W, or integer labels of N x H x W");
   }
   if (map->channels > 1 && !outputs_->network->uses_graphs_only())
-    return best_class_on_cpu(*map, *outputs_);
-  return run(segment_routine(*map), *map, *outputs_);
+    return vision::best_class_on_cpu(*map, *outputs_);
+  return vision::run(vision::segment_routine(*map), *map, *outputs_);
 }
 
 Tensor Prediction::depth() const {
-  const std::optional<vision::Map> map = find_map(*outputs_);
+  const std::optional<vision::Map> map = vision::find_map(*outputs_);
   if (!map || !map->suits_depth())
     outputs_->refuse("depth", "a float output of N x H x W or N x 1 x H x W");
-  return run(depth_routine(*map), *map, *outputs_);
+  return vision::run(vision::depth_routine(*map), *map, *outputs_);
 }
 
 }  // namespace ingot

@@ -51,3 +51,10 @@ class CommandLine:
 @pytest.fixture
 def command_line(tmp_path, device):
     return CommandLine(tmp_path, device)
+
+
+@pytest.fixture
+def graph_device(device, monkeypatch):
+    """The device, taking pictures through a GPU's graphs even if it is the CPU."""
+    monkeypatch.setenv("INGOT_SIMULATE_ROUNDING", "1")
+    return device

@@ -17,15 +17,24 @@ import ingot
 from ingot import vision
 
 
-def open_model(path, **options):
-    return vision.Model(ingot.build(path, device="cpu", **options))
+@pytest.fixture(params=["cpu", "graphs"])
+def route(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("graph_device")
+
+
+@pytest.fixture
+def open_model(route):
+    def call(path, **options):
+        return vision.Model(ingot.build(path, device=route, precision="fp32", **options))
+
+    return call
 
 
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
-def test_softmax_is_applied_once(tmp_path):
+def test_softmax_is_applied_once(tmp_path, open_model):
     shares = np.array([[0.1, 0.7, 0.2]])
     for scores in (shares, np.log(shares)):
         found = open_model(constant_outputs(tmp_path / "m.onnx", y=scores)).classify(flat(0))
@@ -33,7 +42,7 @@ def test_softmax_is_applied_once(tmp_path):
         assert [result.score for result in found] == pytest.approx([0.7, 0.2, 0.1])
 
 
-def test_labels_come_from_text_or_config(tmp_path):
+def test_labels_come_from_text_or_config(tmp_path, open_model):
     (tmp_path / "labels.txt").write_bytes("rot\r\ngrün \r\nblau\r\n\r\n".encode("utf-8-sig"))
     (tmp_path / "config.json").write_text('{"id2label": {"2": "blau", "1": "gr\\u00fcn"}}')
     for name in ("labels.txt", "config.json"):
@@ -41,7 +50,7 @@ def test_labels_come_from_text_or_config(tmp_path):
         assert [r.label for r in model.classify(flat((0, 255, 99)), 2)] == ["grün", "blau"]
 
 
-def test_logits_are_interpolated_before_the_best_is_taken(tmp_path):
+def test_logits_are_interpolated_before_the_best_is_taken(tmp_path, open_model):
     logits = np.random.default_rng(0).normal(size=(1, 4, 5, 6)).astype(np.float32)
     got = open_model(constant_outputs(tmp_path / "m.onnx", y=logits)).segment(flat(0, 47, 71))
     want = [
@@ -51,12 +60,12 @@ def test_logits_are_interpolated_before_the_best_is_taken(tmp_path):
 
 
 @pytest.mark.parametrize("values", [(0.2, 0.9), (-3.0, 0.4)])
-def test_one_channel_is_foreground(tmp_path, values):
+def test_one_channel_is_foreground(tmp_path, open_model, values):
     path = constant_outputs(tmp_path / "m.onnx", y=np.reshape(values, (1, 1, 1, 2)))
     assert open_model(path).segment(flat(0, 2, 1)).tolist() == [[0, 1]]
 
 
-def test_integer_labels_are_not_blended(tmp_path):
+def test_integer_labels_are_not_blended(tmp_path, open_model):
     path = save_model(
         tmp_path / "m.onnx", "(float[1,3,2,2] x) => (int64[1,1,2,2] y)", "y = ArgMax<axis=1>(x)"
     )
@@ -64,7 +73,7 @@ def test_integer_labels_are_not_blended(tmp_path):
     np.testing.assert_array_equal(open_model(path).segment(picture), [[0] * 10 + [2] * 10] * 10)
 
 
-def test_depth_undoes_a_letterbox_and_marks_what_a_crop_hid(tmp_path):
+def test_depth_undoes_a_letterbox_and_marks_what_a_crop_hid(tmp_path, open_model):
     picture, path = noise(16, 8), red_as_depth(tmp_path / "m.onnx")
     padded = open_model(path, scale=1, resize="letterbox", shape={"x": (1, 3, 16, 16)})
     np.testing.assert_array_equal(padded.depth(picture), picture[..., 0])
@@ -74,7 +83,7 @@ def test_depth_undoes_a_letterbox_and_marks_what_a_crop_hid(tmp_path):
 
 
 @pytest.mark.parametrize("version", [5, 8])
-def test_decoded_yolo(tmp_path, version):
+def test_decoded_yolo(tmp_path, open_model, version):
     rows = np.zeros((20, 7))
     rows[:3] = [[20, 20, 10, 8, 1, 0.9, 0], [21, 20, 10, 8, 1, 0.8, 0], [21, 20, 10, 8, 1, 0, 0.7]]
     output = rows if version == 5 else np.delete(rows, 4, 1).T
@@ -87,7 +96,18 @@ def test_decoded_yolo(tmp_path, version):
     ]
 
 
-def test_detr_ignores_its_last_class_and_clips_boxes(tmp_path):
+def test_decoded_yolo_looks_past_a_crowd_of_better_boxes(tmp_path, open_model):
+    rows = np.tile([20, 20, 10, 8, 1, 0.9], (6000, 1))
+    rows[700:, 4] = 0.1
+    rows[5000] = [50, 40, 10, 8, 0.5, 0.8]
+    model = open_model(constant_outputs(tmp_path / "m.onnx", y=rows[None]))
+    assert [hit.box for hit in model.detect(flat(0, 64, 64))] == [
+        (15, 16, 25, 24),
+        (45, 36, 55, 44),
+    ]
+
+
+def test_detr_ignores_its_last_class_and_clips_boxes(tmp_path, open_model):
     logits = np.log([[[0.1, 0.1, 0.8], [0.1, 0.6, 0.3]]])
     boxes = np.array([[[0.5, 0.5, 1, 1], [0.875, 0.5, 0.5, 0.25]]])
     path = constant_outputs(tmp_path / "m.onnx", logits=logits, pred_boxes=boxes)
@@ -123,12 +143,13 @@ def head_in_numpy(raw, code):
     ("code", "opset", "cells", "bias"),
     [("YOLO_V5", 11, 2, 0), ("YOLO_V5", 17, 5, 1), ("YOLO_X", 21, 3, 0), ("YOLO_X", 17, 3, -9)],
 )
-def test_detection_head(tmp_path, code, opset, cells, bias):
+def test_detection_head(tmp_path, route, code, opset, cells, bias):
     raw = np.random.default_rng(cells).normal(bias, 1, (1, 14, cells, cells))
     (tmp_path / "head.prototxt").write_text(HEAD.replace("YOLO_V5", code))
     path = constant_outputs(tmp_path / "m.onnx", 8 * cells, opset, raw=raw)
-    ingot.build(path, device="cpu", detection_head=tmp_path / "head.prototxt").save(tmp_path / "e")
-    engine = ingot.load(tmp_path / "e", device="cpu")
+    options = {"precision": "fp32", "detection_head": tmp_path / "head.prototxt"}
+    ingot.build(path, device=route, **options).save(tmp_path / "e")
+    engine = ingot.load(tmp_path / "e", device=route)
     outputs = engine.run({"x": np.zeros((1, 3, 8 * cells, 8 * cells), np.float32)})
     np.testing.assert_allclose(outputs["detections"][0], head_in_numpy(raw, code), atol=1e-3)
     with pytest.raises(ingot.Error, match="confidence_threshold"):
@@ -149,14 +170,14 @@ def test_a_narrow_detector_is_judged_before_nms(tmp_path, monkeypatch):
     assert raw["name"] == "raw" and 0 < raw["error"] < 0.01
 
 
-def test_a_wrong_number_of_classes_is_named(tmp_path):
+def test_a_wrong_number_of_classes_is_named(tmp_path, open_model):
     (tmp_path / "head.prototxt").write_text(HEAD)
     path = constant_outputs(tmp_path / "m.onnx", raw=np.zeros((1, 16, 2, 2)))
     with pytest.raises(ingot.ModelError, match=r"raw as 2 anchors.*num_classes 2"):
         open_model(path, detection_head=tmp_path / "head.prototxt")
 
 
-def test_a_model_for_another_task_is_refused(tmp_path):
+def test_a_model_for_another_task_is_refused(tmp_path, open_model):
     model = open_model(colour_classifier(tmp_path / "m.onnx"))
     for task in (model.detect, model.segment, model.depth):
         with pytest.raises(ingot.Error, match="'y' is float32 Nx3"):
