@@ -3,7 +3,7 @@ project(ingot VERSION 0.1.0 LANGUAGES CXX)
 
 option(INGOT_BUILD_TESTS "Build the C++ tests" ON)
 option(INGOT_BUILD_PYTHON "Build the Python module" ON)
-set(INGOT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(INGOT_SANITIZE "" CACHE STRING "address (with UBSan, and needs Clang) or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,9 +23,17 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
 add_link_options(LINKER:--as-needed)
-if(INGOT_SANITIZE)
-  add_compile_options(-fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
-  add_link_options(-fsanitize=${INGOT_SANITIZE})
+if(INGOT_SANITIZE STREQUAL address)
+  # The last two keep the layouts and names of Abseil's library, which GCC built without them.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -O1
+                      -DNDEBUG_SANITIZER -fclang-abi-compat=17)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-x86_64.so
+    OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
+  # Shared, so that Python can load it first.
+  cmake_path(GET asan PARENT_PATH asan_folder)
+  add_link_options(-fsanitize=address,undefined -shared-libsan LINKER:-rpath,${asan_folder})
+elseif(INGOT_SANITIZE STREQUAL thread)
+  add_link_options(-fsanitize=thread)
 endif()
 
 include(cmake/Dependencies.cmake)
@@ -89,5 +97,6 @@ endif()
 if(INGOT_BUILD_TESTS)
   enable_testing()
   include(cmake/Tests.cmake)
+  include(cmake/Sanitizers.cmake)
 endif()
 include(cmake/Install.cmake)

@@ -20,6 +20,7 @@ list(REMOVE_DUPLICATES suites)
 list(REMOVE_ITEM suites support)
 foreach(suite IN LISTS suites)
   ingot_sources(sources tests/${suite})
+  list(FILTER sources EXCLUDE REGEX /libfuzzer/)
   add_executable(test_${suite} ${sources})
   # Optimising GoogleTest's macros takes far longer than running them.
   target_compile_options(test_${suite} PRIVATE -O0)
@@ -27,3 +28,13 @@ foreach(suite IN LISTS suites)
   set_target_properties(test_${suite} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   add_test(NAME ${suite} COMMAND test_${suite} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+# It links only where libFuzzer does: see Sanitizers.cmake.
+add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/readers.cpp tests/fuzz/libfuzzer/entry.cpp)
+target_link_libraries(fuzzer PRIVATE test_dependencies)
+
+ingot_sources(sources tests/mocks/driver)
+add_library(mock_driver MODULE ${sources})
+target_link_libraries(mock_driver PRIVATE ingot_headers cuda_headers older_libstdcxx)
+set_target_properties(mock_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY mocks OUTPUT_NAME cuda
+                                             SUFFIX .so.1)

@@ -134,6 +134,16 @@ std::optional<Tensor> import_array(nb::handle object, std::string_view name, Use
   return adopt(view, array, name, use);
 }
 
+/// Without being told, a GPU array would order the default stream after its own, which costs time
+/// and breaks a graph's capture.
+nb::object export_unsynchronised(nb::handle object) {
+  constexpr int kNoStream = -1;
+  if (!nb::hasattr(object.type(), "__cuda_array_interface__") || nb::hasattr(object, "detach") ||
+      !nb::hasattr(object, "__dlpack__"))
+    return nb::borrow(object);
+  return object.attr("__dlpack__")("stream"_a = kNoStream);
+}
+
 template <class Framework>
 nb::object export_array(const Tensor& tensor, DType dtype) {
   const nb::capsule owner(new Tensor(tensor),
@@ -150,11 +160,13 @@ nb::object export_array(const Tensor& tensor, DType dtype) {
 
 Tensor to_tensor(nb::handle object, std::string_view name, Use use) {
   if (nb::isinstance<Tensor>(object)) return nb::cast<const Tensor&>(object);
+  nb::object source = nb::borrow(object);
   if (use == Use::EnqueuedInput || use == Use::EnqueuedOutput) {
     if (auto tensor = exchange(object, name, use)) return std::move(*tensor);
+    source = export_unsynchronised(object);
   }
-  if (auto tensor = is_output(use) ? import_array<>(object, name, use, false)
-                                   : import_array<nb::ro>(object, name, use, use == Use::Input)) {
+  if (auto tensor = is_output(use) ? import_array<>(source, name, use, false)
+                                   : import_array<nb::ro>(source, name, use, use == Use::Input)) {
     return std::move(*tensor);
   }
   if (dtype_name(object) == "bfloat16") {  // NumPy exports none of ml_dtypes' types.

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "runtime/devices.h"
 #include "runtime/engine_file.h"
 #include "runtime/option_table.h"
 #include "support/log.h"
@@ -87,7 +88,7 @@ void add_engine_commands(CLI::App& app, Arguments& arguments) {
   bench.add_option("--iterations", timing.iterations, "Timed calls (default: a second's worth)")
       ->check(CLI::Range(1, 100'000'000));
   bench.add_option("--warmup", timing.warmup, "Calls before those")->check(CLI::NonNegativeNumber);
-  bench.add_option("--streams", timing.streams, "Contexts that run side by side")
+  bench.add_option("--streams", timing.streams, "Contexts that a queue runs side by side")
       ->check(CLI::Range(1, 256));
   bench.add_flag("--with-copies", timing.with_copies, "Time calls from and to host memory");
   bench.add_option("--trace", arguments.trace, "Write the kernels' timeline, for Perfetto")
@@ -124,13 +125,20 @@ void add_engine_commands(CLI::App& app, Arguments& arguments) {
   devices.callback(devices_command);
 }
 
+std::string describe_version() {
+  std::string text = fmt::format("ingot {}", version());
+  for (const auto& [name, finding] : runtime::gpu_software())
+    text += fmt::format("\n{}: {}", name, finding);
+  return text;
+}
+
 int run_command_line(int argc, char** argv) {
   if (!std::getenv("INGOT_LOG_LEVEL")) set_log_level(LogLevel::Info);
   log_level();  // Refuses a misspelt level before any work.
 
   CLI::App app("Compiles ONNX models into engines for NVIDIA GPUs and CPUs, and runs them.",
                "ingot");
-  app.set_version_flag("--version", fmt::format("ingot {}", version()));
+  app.set_version_flag("--version", describe_version);
   app.require_subcommand(1);
   Arguments arguments;
   add_engine_commands(app, arguments);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/devices.h"
 #include "runtime/tensors.h"
 
 namespace ingot::cli {
@@ -180,6 +181,7 @@ void print(std::span<const DeviceInfo> devices) {
     rows.push_back({info.name.empty() ? "cuda" : name_of(info.device),
                     fmt::to_string(fmt::join(facts, ", "))});
   }
+  for (const auto& [name, finding] : runtime::gpu_software()) rows.push_back({name, finding});
   print_table(rows, 0);
 }
 

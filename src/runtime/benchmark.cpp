@@ -1,9 +1,10 @@
 #include <ingot/benchmark.h>
 #include <ingot/error.h>
+#include <ingot/queue.h>
 
 #include <algorithm>
 #include <chrono>
-#include <future>
+#include <condition_variable>
 #include <numeric>
 
 #include "runtime/session.h"
@@ -116,47 +117,107 @@ Inventory take_inventory(EngineState& engine, std::span<const Shape> shapes,
   return inventory;
 }
 
-/// One stream with its own tensors.
-class Lane {
- public:
-  Lane(const Engine& engine, std::span<const Tensor> inputs, bool with_copies)
-      : session_(*engine.state(), engine.state()->backend().make_stream(std::nullopt)),
-        with_copies_(with_copies) {
-    // This also settles an overflow, so that the plan which is timed gives the right result.
-    const std::vector<Tensor> results = session_.run(inputs);
-    for (const Tensor& input : inputs)
-      inputs_.push_back(with_copies ? input : engine.to_device(input));
+/// The tensors of one call. With no outputs, the call makes them on the host.
+struct Lane {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+
+  Lane(const Engine& engine, std::span<const Tensor> given, std::span<const Tensor> results,
+       bool with_copies) {
+    for (const Tensor& input : given)
+      inputs.push_back(with_copies ? input : engine.to_device(input));
     if (with_copies) return;
-    for (const Tensor& result : results) {
-      outputs_.push_back(engine.allocate(result.dtype(), result.shape()));
-    }
+    for (const Tensor& result : results)
+      outputs.push_back(engine.allocate(result.dtype(), result.shape()));
   }
-
-  /// Calls `count` times, or else at least `least` times and until `budget_ms` have passed.
-  std::vector<double> measure(std::optional<int> count, size_t least, double budget_ms) {
-    std::vector<double> times;
-    const Clock::time_point start = Clock::now();
-    while (count ? std::ssize(times) < *count
-                 : times.size() < least || milliseconds_since(start) < budget_ms) {
-      times.push_back(time_call());
-    }
-    session_.wait();
-    return times;
-  }
-
- private:
-  double time_call() {
-    if (!with_copies_) return session_.stream().time([&] { session_.enqueue(inputs_, outputs_); });
-    const Clock::time_point start = Clock::now();
-    session_.run(inputs_);
-    return milliseconds_since(start);
-  }
-
-  std::vector<Tensor> inputs_;
-  std::vector<Tensor> outputs_;
-  Session session_;
-  bool with_copies_;
 };
+
+/// `count` calls, or else at least `least` and as many as fit in `budget_ms`.
+struct Duration {
+  std::optional<int> count;
+  int least = 0;
+  double budget_ms = 0;
+
+  bool allows(int calls, Clock::time_point start) const {
+    return count ? calls < *count : calls < least || milliseconds_since(start) < budget_ms;
+  }
+};
+
+struct Timings {
+  std::vector<double> call_ms;
+  double elapsed_ms = 0;
+};
+
+Timings time_alone(Session& session, const Lane& lane, const Duration& duration) {
+  std::vector<double> times;
+  const Clock::time_point start = Clock::now();
+  for (int calls = 0; duration.allows(calls, start); ++calls) {
+    if (lane.outputs.empty()) {
+      const Clock::time_point called = Clock::now();
+      session.run(lane.inputs);
+      times.push_back(milliseconds_since(called));
+    } else {
+      times.push_back(session.stream().time([&] { session.enqueue(lane.inputs, lane.outputs); }));
+    }
+  }
+  session.wait();
+  return {std::move(times), milliseconds_since(start)};
+}
+
+/// Keeps one request of each lane in the queue.
+Timings time_queue(Queue& queue, std::span<const Lane> lanes, const Duration& duration) {
+  std::mutex mutex;
+  std::condition_variable has_ended;
+  std::vector<double> times;
+  std::exception_ptr failure;
+  int calls = 0;
+  const Clock::time_point start = Clock::now();
+  // Called under the lock. There is room for every lane, so submitting never blocks.
+  std::function<void(const Lane&)> submit = [&](const Lane& lane) {
+    if (failure || !duration.allows(calls, start)) return;
+    try {
+      queue.submit(
+          lane.inputs, lane.outputs,
+          [&, called = Clock::now()](const std::vector<Tensor>&, const std::exception_ptr& error) {
+            const std::scoped_lock lock(mutex);
+            times.push_back(milliseconds_since(called));
+            if (error) failure = error;
+            submit(lane);
+            if (std::ssize(times) == calls) has_ended.notify_one();
+          });
+      ++calls;
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  };
+  std::unique_lock lock(mutex);
+  for (const Lane& lane : lanes) submit(lane);
+  has_ended.wait(lock, [&] { return std::ssize(times) == calls; });
+  if (failure) std::rethrow_exception(failure);
+  return {std::move(times), milliseconds_since(start)};
+}
+
+Timings time_calls(const Engine& engine, std::span<const Tensor> inputs,
+                   const BenchmarkOptions& options) {
+  const int streams = options.streams;
+  // A context builds its graph on its second call.
+  const Duration warmup{options.warmup, streams > 1 ? 3 * streams : 1, 200};
+  const Duration timed{options.iterations > 0 ? std::optional(options.iterations) : std::nullopt, 5,
+                       1000};
+  Session session(*engine.state(), engine.state()->backend().make_stream(std::nullopt));
+  // This also settles an overflow, so that the plan which is timed gives the right result.
+  const std::vector<Tensor> results = session.run(inputs);
+  std::vector<Lane> lanes;
+  for (int i = 0; i < streams; ++i)
+    lanes.emplace_back(engine, inputs, results, options.with_copies);
+  if (streams == 1) {
+    time_alone(session, lanes[0], warmup);
+    return time_alone(session, lanes[0], timed);
+  }
+  Queue queue({engine}, {.contexts = streams, .capacity = streams, .max_batch_size = 1});
+  time_queue(queue, lanes, warmup);
+  return time_queue(queue, lanes, timed);
+}
 
 }  // namespace
 
@@ -178,24 +239,7 @@ Benchmark benchmark(const Engine& engine, std::span<const Tensor> inputs,
   if (options.streams < 1 || options.iterations < 0 || options.warmup.value_or(0) < 0) {
     throw OptionError("a benchmark needs at least one stream, and counts that are not negative");
   }
-  std::list<Lane> lanes;
-  for (int i = 0; i < options.streams; ++i) {
-    lanes.emplace_back(engine, inputs, options.with_copies)
-        .measure(options.warmup, 1, 200.0 / options.streams);
-  }
-  std::optional<int> count;
-  if (options.iterations > 0) count = (options.iterations + options.streams - 1) / options.streams;
-  const Clock::time_point start = Clock::now();
-  std::vector<std::future<std::vector<double>>> running;
-  for (Lane& lane : lanes) {
-    running.push_back(std::async(lanes.size() > 1 ? std::launch::async : std::launch::deferred,
-                                 [&] { return lane.measure(count, 5, 1000); }));
-  }
-  std::vector<double> times;
-  for (auto& lane : running) std::ranges::copy(lane.get(), std::back_inserter(times));
-  const double elapsed_ms = milliseconds_since(start);
-  lanes.clear();
-
+  auto [times, elapsed_ms] = time_calls(engine, inputs, options);
   std::ranges::sort(times);
   const size_t calls = times.size();
   const double total_ms = std::accumulate(times.begin(), times.end(), 0.0);

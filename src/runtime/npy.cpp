@@ -9,6 +9,7 @@
 #include <cstring>
 #include <deque>
 #include <numeric>
+#include <utility>
 
 #include "ir/ops.h"
 #include "runtime/constants.h"
@@ -21,6 +22,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
+constexpr size_t kMostAxes = 64;  // As in NumPy.
 constexpr size_t kChunk = size_t{1} << 20;
 /// In the order of DType.
 constexpr std::array<std::string_view, 13> kCodes = {"b1", "i1", "u1", "i2", "u2", "i4", "u4",
@@ -43,6 +45,8 @@ Shape parse_shape(std::string_view text) {
     int64_t extent = 0;
     const auto [end, error] = std::from_chars(text.begin(), text.end(), extent);
     if (error != std::errc() || extent < 0) throw InputError("its shape is invalid");
+    if (shape.size() == kMostAxes)
+      throw InputError(fmt::format("it has more than {} axes", kMostAxes));
     shape.push_back(extent);
     text = {end, text.end()};
   }
@@ -64,16 +68,20 @@ using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
 
 /// Grows with what really arrives, since the size that an archive declares may be false.
-std::string read_member(zip_t* archive, zip_uint64_t index) {
+std::string read_member(zip_t* archive, zip_uint64_t index, size_t& room) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
       zip_fopen_index(archive, index, 0), zip_fclose);
   if (!member) throw InputError(zip_strerror(archive));
   std::string bytes;
   for (zip_int64_t count = 1; count > 0;) {
     const size_t size = bytes.size();
-    bytes.resize(size + kChunk);
-    count = zip_fread(member.get(), bytes.data() + size, kChunk);
+    const size_t step = std::clamp<size_t>(size, 4096, kChunk);
+    bytes.resize(size + step);
+    count = zip_fread(member.get(), bytes.data() + size, step);
     if (count < 0) throw InputError(zip_file_strerror(member.get()));
+    if (std::cmp_greater(count, room))
+      throw InputError("it unpacks to more than a file of this size can hold");
+    room -= static_cast<size_t>(count);
     bytes.resize(size + static_cast<size_t>(count));
   }
   return bytes;
@@ -86,13 +94,16 @@ NamedTensors parse_npz(std::string_view bytes) {
   if (archive) zip_source_keep(source.get());
   if (!archive || bytes.empty()) throw InputError("it is not an .npz file, or it is cut short");
   NamedTensors tensors;
+  // Deflate, which NumPy uses, cannot do better. Other methods and overlapping members can.
+  constexpr size_t kBestRatio = 1032;
+  size_t room = kBestRatio * bytes.size();
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     const char* member = zip_get_name(archive.get(), i, ZIP_FL_ENC_RAW);
     if (!member) throw InputError(zip_strerror(archive.get()));
     std::string name = member;
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
     try {
-      tensors[name] = parse_npy(read_member(archive.get(), i));
+      tensors[name] = parse_npy(read_member(archive.get(), i, room));
     } catch (const Error& error) {
       throw InputError(fmt::format("the array '{}': {}", name, error.what()));
     }

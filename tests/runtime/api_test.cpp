@@ -63,6 +63,39 @@ TEST(Api, ThreadsShareAnEngineAndAQueue) {
   }
 }
 
+TEST(Api, BorrowedOutputsMayFeedTheNextCall) {
+  Context context = build_on_cpu(test::row_sums()).context();
+  std::vector state = {rows_of(2, 1)};
+  for (int call = 0; call < 3; ++call) state = context.run_borrowing(state);
+  EXPECT_TRUE(test::is_close(state[0], rows_of(2, test::kWidth * test::kWidth * test::kWidth)));
+}
+
+TEST(Api, ThreadsMakePlansAndContextsWhileOthersRun) {
+  const Engine engine = build_on_cpu(test::row_sums());
+  std::vector<std::jthread> threads;
+  for (int thread = 0; thread < 16; ++thread) {
+    threads.emplace_back([&, thread] {
+      for (int call = 0; call < 20; ++call) {
+        // The large calls use the thread pool.
+        const int64_t rows = call % 5 == 0 ? 4000 + thread : (thread + call) % 4;
+        const std::vector inputs = {rows_of(rows, 1)};
+        const auto outputs = call % 2 == 0 ? engine.run(inputs) : engine.context().run(inputs);
+        EXPECT_EQ(std::ranges::count(outputs[0].values<float>(), test::kWidth),
+                  rows * test::kWidth);
+      }
+      EXPECT_GT(engine.footprint().weight_bytes, 0U);
+      EXPECT_FALSE(engine.serialize().empty());
+    });
+  }
+}
+
+TEST(Api, BenchmarksThroughAQueue) {
+  const Engine engine = build_on_cpu(test::row_sums());
+  const Benchmark result =
+      benchmark(engine, std::array{rows_of(2, 1)}, {.iterations = 50, .warmup = 4, .streams = 4});
+  EXPECT_EQ(result.iterations, 50);
+}
+
 TEST(Api, CustomOperator) {
   const std::string model = test::row_sums("Swish", "org.example");
   EXPECT_THROW(build_on_cpu(model), ModelError);

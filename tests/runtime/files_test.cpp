@@ -1,16 +1,13 @@
 #include <ingot/ingot.h>
 
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
-#include <random>
 
 #include "quantize/ranges.h"
 #include "runtime/files.h"
 #include "runtime/kernel_cache.h"
-#include "runtime/models.h"
 #include "runtime/npy.h"
-#include "support/hash.h"
+#include "support/mapped_file.h"
 #include "support/tensors.h"
 
 namespace ingot::runtime {
@@ -27,29 +24,6 @@ class Files : public testing::Test {
     setenv("INGOT_CACHE_DIR", folder.c_str(), 1);
   }
   ~Files() override { fs::remove_all(folder); }
-
-  /// Hands `read` spoilt copies of `content`, which it may take or refuse with an Error. Gives the
-  /// number refused. `$INGOT_FUZZ_ROUNDS` makes a longer run.
-  static int count_refusals(const std::string& content, size_t spoilt_bytes,
-                            const std::function<void(std::string)>& read) {
-    const char* rounds = std::getenv("INGOT_FUZZ_ROUNDS");
-    std::mt19937 random(1);
-    int refused = 0;
-    for (int round = rounds ? std::atoi(rounds) : 400; round > 0; --round) {
-      std::string copy = content;
-      for (auto changes = 1 + random() % 3; changes > 0; --changes) {
-        char& byte = copy[random() % std::min(spoilt_bytes, copy.size())];
-        byte = static_cast<char>(random() % 2 == 0 ? random() : '0' + random() % 10);
-      }
-      if (random() % 8 == 0) copy.resize(random() % copy.size());
-      try {
-        read(std::move(copy));
-      } catch (const Error&) {
-        ++refused;
-      }
-    }
-    return refused;
-  }
 
   fs::path save(const std::string& content) const {
     std::ofstream(folder / "file", std::ios::binary) << content;
@@ -93,39 +67,16 @@ TEST_F(Files, KernelsAreSharedButOnlyNeededOnesAreKept) {
   EXPECT_EQ(KernelCache({}, true).find("winner"), std::nullopt);
 }
 
-TEST_F(Files, SpoiltArrays) {
-  const Tensor array = test::random_tensor(DType::I16, {3, 5}, 1);
+TEST_F(Files, ArraysComeBackAsTheyWereWritten) {
+  const Tensor array = test::random_tensor(DType::I16, {300, 50}, 1);
   write_npz(folder / "a.npz", {{"a", array}});
   EXPECT_TRUE(test::is_close(read_npz(folder / "a.npz").at("a"), array));
-  const std::string npz(map_file(folder / "a.npz").bytes);
-  EXPECT_GT(count_refusals(npz, npz.size(), [&](const auto& bytes) { read_npz(save(bytes)); }), 0);
-  const std::string npy = npz.substr(npz.find("\x93NUMPY"));
-  EXPECT_GT(count_refusals(npy, 80, [](const auto& bytes) { parse_npy(bytes); }), 0);
 }
 
-TEST_F(Files, SpoiltEnginesWithARightChecksum) {
-  BuildOptions options;
-  options.device = "cpu";
-  options.max_batch_size = 4;
-  const std::string engine = build(test::bytes_of(test::row_sums()), options).serialize();
-  const size_t before_weights = engine.size() - sizeof(float) * test::kWidth * test::kWidth;
-  const auto reseal_and_run = [&](std::string bytes) {
-    if (const size_t checked = bytes.size() - sizeof(uint64_t); checked < bytes.size()) {
-      const uint64_t checksum = hash_bytes(bytes.data(), checked);
-      std::memcpy(&bytes[checked], &checksum, sizeof checksum);
-    }
-    load(test::bytes_of(bytes), options).warmup(1);
-  };
-  reseal_and_run(engine);
-  EXPECT_GT(count_refusals(engine, before_weights, reseal_and_run), 0);
-}
-
-TEST_F(Files, SpoiltCalibrationCaches) {
-  const auto read = [&](const std::string& text) { quantization::read_ranges(save(text)); };
+TEST_F(Files, CalibrationCachesAllowColonsInNames) {
   for (const std::string text :
        {"TRT-8601-X\na:b: 3c010a14\n", "INGOT-RANGES-1\na:b: -1.5 2e3\n"}) {
     EXPECT_TRUE(quantization::read_ranges(save(text)).contains("a:b"));
-    EXPECT_GT(count_refusals(text, text.size(), read), 0);
   }
 }
 

@@ -1,0 +1,141 @@
+// A stand-in for NVIDIA's driver, whose device memory is the host's and whose kernels do nothing.
+// Variables that start with MOCK_CUDA_ describe its one GPU.
+
+#include <cuda.h>
+
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+namespace {
+
+int setting(const char* variable, int usual) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? std::atoi(value) : usual;
+}
+
+size_t capacity() { return static_cast<size_t>(setting("MOCK_CUDA_MEGABYTES", 1024)) << 20; }
+
+class Allocations {
+ public:
+  CUresult add(void*& memory, size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    if (used_ + bytes > capacity()) return CUDA_ERROR_OUT_OF_MEMORY;
+    memory = std::calloc(bytes, 1);
+    sizes_[std::bit_cast<uintptr_t>(memory)] = bytes;
+    used_ += bytes;
+    return CUDA_SUCCESS;
+  }
+
+  CUresult remove(void* memory) {
+    const std::scoped_lock lock(mutex_);
+    used_ -= sizes_.extract(std::bit_cast<uintptr_t>(memory)).mapped();
+    std::free(memory);
+    return CUDA_SUCCESS;
+  }
+
+  bool holds(uintptr_t address) {
+    const std::scoped_lock lock(mutex_);
+    auto found = sizes_.upper_bound(address);
+    if (found == sizes_.begin()) return false;
+    --found;
+    return address < found->first + found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<uintptr_t, size_t> sizes_;
+  size_t used_ = 0;
+};
+
+Allocations& device_memory() {
+  static auto* allocations = new Allocations;
+  return *allocations;
+}
+
+Allocations& locked_memory() {
+  static auto* allocations = new Allocations;
+  return *allocations;
+}
+
+int transfers = 0;
+
+}  // namespace
+
+extern "C" {
+
+int mock_transfers() { return transfers; }
+
+CUresult cuInit(unsigned /*flags*/) { return static_cast<CUresult>(setting("MOCK_CUDA_ERROR", 0)); }
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = setting("MOCK_CUDA_VERSION", 13000);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "a mock error";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = setting("MOCK_CUDA_GPUS", 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
+  std::snprintf(name, size, "Mock GPU");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) {
+  *bytes = capacity();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  const int architecture = setting("MOCK_CUDA_ARCHITECTURE", 90);
+  std::map<CUdevice_attribute, int> values = {
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, architecture / 10},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture % 10},
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 227 * 1024},
+      {CU_DEVICE_ATTRIBUTE_INTEGRATED, setting("MOCK_CUDA_INTEGRATED", 0)}};
+  *value = values[attribute];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  void* memory = nullptr;
+  const CUresult result = device_memory().add(memory, bytes);
+  *address = std::bit_cast<CUdeviceptr>(memory);
+  return result;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return device_memory().remove(std::bit_cast<void*>(address));
+}
+
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
+  return locked_memory().add(*memory, bytes);
+}
+
+CUresult cuMemFreeHost(void* memory) { return locked_memory().remove(memory); }
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  if (!device_memory().holds(address) && !locked_memory().holds(address))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+    std::memcpy(value, &address, sizeof address);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  std::memcpy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), bytes);
+  __atomic_add_fetch(&transfers, 1, __ATOMIC_RELAXED);
+  return CUDA_SUCCESS;
+}
+}
