@@ -1,14 +1,15 @@
-"""Pack a relocatable bin/, lib/ and python/. Use it through `./dev bundle`."""
+"""Pack a relocatable bin/, include/, lib/ and python/. Use it through `./dev bundle`."""
 
 import argparse
 import hashlib
 import io
 import lzma
-import shutil
+import re
 import tarfile
 import tempfile
 from pathlib import Path
 
+import licences
 import relocate
 
 PACKED_LIBRARIES = relocate.TOOLCHAIN / "var" / "bundle"
@@ -55,8 +56,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         prefix = Path(name)
         relocate.install(prefix)
-        shutil.copy(relocate.ROOT / "LICENSE", prefix)
         libraries = relocate.toolchain_libraries(prefix)
+        licences.write(prefix / "licenses", libraries)
+        # The linker now finds the libraries beside ours, and no longer in the toolchain.
+        config = prefix / "lib" / "cmake" / "ingot" / "ingotConfig.cmake"
+        config.write_text(re.sub(r".*-rpath-link.*\n", "", config.read_text()))
         for binary in relocate.binaries(prefix):
             relocate.redirect(binary, libraries, prefix / "lib")
         # xz streams may be joined end to end.

@@ -5,25 +5,17 @@ import platform
 import shutil
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import ingot
+import licences
 import relocate
 
 PYTHON_TAG = f"cp{sys.version_info.major}{sys.version_info.minor}"
-# glibc 2.28 would do, but Highway needs the libgcc of GCC 12, which this policy promises.
+# glibc 2.28 would do, but this policy also promises the libgcc and libstdc++ of GCC 12.
 TAG = f"{PYTHON_TAG}-{PYTHON_TAG}-manylinux_2_35_{platform.machine()}"
-METADATA = {
-    "METADATA": f"""\
-Metadata-Version: 2.4
-Name: ingot-engine
-Version: {ingot.__version__}
-Summary: {ingot.__doc__}
-License-File: LICENSE
-Requires-Dist: numpy
-Provides-Extra: cuda
-Requires-Dist: nvidia-cuda-nvrtc>=13,<14; extra == "cuda"
-""",
+INFO = {
     "WHEEL": f"Wheel-Version: 1.0\nGenerator: ingot\nRoot-Is-Purelib: false\nTag: {TAG}\n",
     "entry_points.txt": "[console_scripts]\ningot = ingot._command:main\n",
 }
@@ -35,6 +27,25 @@ import sys
 def main() -> None:
     os.execv(os.path.join(os.path.dirname(__file__), "bin", "ingot"), ["ingot", *sys.argv[1:]])
 """
+
+
+def metadata(licence_folder: Path) -> str:
+    project = tomllib.loads((relocate.ROOT / "pyproject.toml").read_text())["project"]
+    lines = [
+        "Metadata-Version: 2.4",
+        f"Name: {project['name']}",
+        f"Version: {ingot.__version__}",
+        f"Summary: {project['description']}",
+        f"License-Expression: {project['license']}",
+        f"Requires-Python: {project['requires-python']}",
+        *(f"Requires-Dist: {need}" for need in project["dependencies"]),
+    ]
+    for extra, needs in project["optional-dependencies"].items():
+        lines.append(f"Provides-Extra: {extra}")
+        lines += [f'Requires-Dist: {need}; extra == "{extra}"' for need in needs]
+    texts = sorted(path for path in licence_folder.rglob("*") if path.is_file())
+    lines += [f"License-File: {text.relative_to(licence_folder)}" for text in texts]
+    return "\n".join(lines) + "\n"
 
 
 def lay_out(prefix: Path, site: Path) -> None:
@@ -50,9 +61,8 @@ def lay_out(prefix: Path, site: Path) -> None:
     (package / "_command.py").write_text(COMMAND)
 
     info = site / f"ingot_engine-{ingot.__version__}.dist-info"
-    (info / "licenses").mkdir(parents=True)
-    shutil.copy(relocate.ROOT / "LICENSE", info / "licenses")
-    for name, text in METADATA.items():
+    licences.write(info / "licenses", libraries)
+    for name, text in {**INFO, "METADATA": metadata(info / "licenses")}.items():
         (info / name).write_text(text)
 
 

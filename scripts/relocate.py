@@ -9,10 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLCHAIN = Path(sys.prefix).resolve()
-# A process must have one unwinder.
-LEFT_TO_THE_SYSTEM = {"libgcc_s.so.1"}
-# It must have one libstdc++ too. So ours keeps its name, and gives way to any that is loaded first.
-LIBSTDCXX = "libstdc++.so.6"
+# A process must have one unwinder and one C++ library.
+LEFT_TO_THE_SYSTEM = {"libgcc_s.so.1", "libstdc++.so.6"}
 # Undefined symbols that GCC 12's libstdc++ lacks.
 TOO_NEW = r"\*UND\*.*\((?:GLIBCXX_3\.4\.3[1-9]|CXXABI_1\.3\.1[4-9])\) +(\S+)"
 
@@ -38,8 +36,6 @@ def toolchain_libraries(prefix: Path) -> list[Path]:
 
 def private_name(library: Path) -> str:
     """Under its own name, a library would lose to an older copy that Python had loaded."""
-    if library.name == LIBSTDCXX:
-        return library.name
     return library.name.replace(".so", "-ingot.so", 1)
 
 

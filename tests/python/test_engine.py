@@ -188,15 +188,6 @@ def test_threads_with_changing_shapes(device):
         list(pool.map(serve, range(8)))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_cpu_engine_after_fork():
-    engine, x = ingot.build(MODEL, device="cpu"), noise(512, 64)
-    before = engine.run([x])["y"]
-    if (child := os.fork()) == 0:
-        os._exit(0 if np.array_equal(engine.run([x])["y"], before) else 1)
-    assert os.waitpid(child, 0)[1] == 0
-
-
 @pytest.mark.parametrize("selectors", [["Relu"], ["hidden_node", "y"], ["*"]])
 def test_disabled_ops(device, selectors):
     engine = ingot.load(

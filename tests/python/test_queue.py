@@ -58,3 +58,18 @@ def test_full_queue_pushes_back(device):
         gate.set()
         producer.join()
     assert was_blocked
+
+
+def test_requests_bring_outputs_and_device_tensors(device):
+    model, feeds = perceptron(), {"x": noise(2, 64)}
+    engine = ingot.build(model, device=device, max_batch_size=4)
+    source = engine.to_device(feeds["x"])
+    with ingot.Queue(engine, max_delay_ms=60_000) as queue:
+        for y in (engine.allocate("float32", (2, 32)), engine.allocate_host("float32", (2, 32))):
+            assert queue.submit([source], {"y": y}).result(30)["y"] is y
+            assert_right({"y": engine.to_host(y)}, model, feeds)
+        misfit = queue.submit(feeds, [np.empty((3, 32), np.float32)])
+        joined = [queue.submit([source]), queue.submit(feeds)]
+    assert isinstance(misfit.exception(), ingot.InputError)
+    for future in joined:
+        assert_right(future.result(), model, feeds)

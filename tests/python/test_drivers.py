@@ -1,0 +1,115 @@
+"""GPUs and drivers that this machine lacks, played by tests/mocks/driver."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from runtime_models import perceptron, save
+
+MOCKS = Path(shutil.which("ingot")).parents[1] / "mocks"
+PRELUDE = """
+import ctypes, numpy as np, pytest, ingot
+transfers = ctypes.CDLL("libcuda.so.1").mock_transfers
+x = np.ones((4, 64), np.float32)
+"""
+
+pytestmark = pytest.mark.skipif(not MOCKS.exists(), reason="needs `./dev build mock_driver`")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("engines")
+    save(perceptron(), path / "model.onnx")
+    options = ["--target", "sm_90", "--profile", "x=2x64:4x64:8x64"]
+    subprocess.run(["ingot", "build", "model.onnx", *options], cwd=path, check=True)
+    return path
+
+
+def with_mock(folder, *line, **settings):
+    variables = {f"MOCK_CUDA_{name.upper()}": str(value) for name, value in settings.items()}
+    variables |= {"LD_LIBRARY_PATH": str(MOCKS), "INGOT_CACHE_DIR": str(folder / "cache")}
+    result = subprocess.run(
+        line, cwd=folder, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def run_script(folder, script, **settings):
+    with_mock(folder, sys.executable, "-c", f"{PRELUDE}if True:{script}", **settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"version": 12040}, "serves CUDA 12.4"),
+        ({"error": 803}, "did not start: a mock error"),
+        ({"gpus": 0}, "sees no GPU"),
+        ({"architecture": 75}, "it is sm_75"),
+    ],
+)
+def test_an_unusable_gpu_is_explained_and_survived(folder, settings, words):
+    assert words in with_mock(folder, "ingot", "devices", **settings)
+    script = f"""
+        with pytest.raises(ingot.DeviceError, match="{words}"):
+            ingot.load("model.ingot", "cuda")
+        engine = ingot.load("model.ingot")
+        assert engine.device == "cpu" and engine.run([x])["y"].any()
+    """
+    run_script(folder, script, **settings)
+
+
+def test_versions_are_told(folder):
+    for argument in ("--version", "devices"):
+        lines = with_mock(folder, "ingot", argument, version=13020).splitlines()
+        assert "CUDA 13.2" in lines[-2] and "CUDA 13." in lines[-1]
+
+
+def test_an_engine_built_for_the_target_needs_no_compiler(folder):
+    script = """
+        ingot.load("model.ingot", "cuda").run([x])
+        assert "nvrtc" not in open("/proc/self/maps").read()
+    """
+    run_script(folder, script)
+
+
+@pytest.mark.parametrize(
+    ("integrated", "option", "is_mapped"),
+    [(0, None, False), (1, None, True), (0, True, True), (1, False, False)],
+)
+def test_zero_copy_transfers_nothing(folder, integrated, option, is_mapped):
+    script = f"""
+        engine = ingot.load("model.ingot", "cuda", zero_copy={option})
+        before = transfers()
+        engine.run([x])
+        assert engine.is_zero_copy == (transfers() == before) == {is_mapped}
+    """
+    run_script(folder, script, integrated=integrated)
+
+
+def test_staging_keeps_every_byte(folder):
+    script = """
+        engine = ingot.load("model.ingot", "cuda")
+        values = np.random.default_rng(0).integers(0, 256, 20_000_003, np.uint8)
+        for count in (0, 1, 2**17 + 1, 2**20, 2**20 + 1, len(values), 5):
+            part = values[len(values) - count :]
+            assert np.array_equal(engine.to_host(engine.to_device(part)), part)
+    """
+    run_script(folder, script)
+
+
+def test_memory_runs_out_and_comes_back(folder):
+    script = """
+        engine = ingot.load("model.ingot", "cuda")
+        ballast, large = engine.allocate("uint8", (60 << 20,)), np.ones((10_000, 64), np.float32)
+        with pytest.raises(ingot.OutOfMemory, match="'y'"):
+            engine.run([large])
+        engine.run([x])
+        del ballast
+        for _ in range(50):
+            ingot.load("model.ingot", "cuda").context().run([large])
+    """
+    run_script(folder, script, megabytes=64)

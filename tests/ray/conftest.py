@@ -1,0 +1,25 @@
+"""A local cluster of two nodes, each with one core for workers."""
+
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    ray = pytest.importorskip("ray")
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("Ray listens on every interface, so start the tests through tests/ray/run")
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 500 << 20}
+    nodes = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    nodes.add_node(**node)
+    ray.init(address=nodes.address, _node_ip_address="127.0.0.1")
+    yield nodes
+    ray.shutdown()
+    nodes.shutdown()
