@@ -143,7 +143,7 @@ def windows() -> Iterator[Case]:
         yield one(f"Resize {mode} x2", small, "", floats(1, 1, 2, 2), mode=mode)
         yield one(f"Resize {mode} of a photo", photo, "", "", [1, 3, 384, 640], mode=mode)
     pixels = whole(256, 1, 720, 1280, 3, dtype=np.uint8)
-    yield one("Resize linear of uint8 pixels", pixels, "", "", [1, 384, 640, 3], mode="linear")
+    yield one("Resize nearest of uint8 pixels", pixels, "", "", [1, 384, 640, 3])
     yield one("GridSample", real(1, 32, 96, 96), Fed(np.tanh(real(1, 96, 96, 2).array)))
     corners = np.sort(RANDOM.uniform(0, 63, (50, 2, 2)), 1).reshape(50, 4).astype(np.float32)
     pooled = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}

@@ -9,6 +9,7 @@ using plan::Buffer;
 
 std::unique_ptr<Step> make_step(const Binding& binding, const std::optional<Weights>& weights) {
   const plan::Group& group = binding.group;
+  if (auto step = make_window_step(binding)) return step;
   if (group.as<plan::Pointwise>() || group.as<plan::Rows>()) return make_expression_step(binding);
   if (group.as<plan::Attention>()) return make_attention_step(binding);
   if (group.as<plan::Opaque>()) return make_opaque_step(binding);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <numeric>
+#include <utility>
 
 #include "cpu/program.h"
 #include "cpu/steps.h"
@@ -12,6 +13,7 @@ using plan::Expr;
 
 // Rough cycles an element, which only have to rank the choices.
 constexpr double kVectorCost = 0.15;
+constexpr double kTransposeCost = 0.5;
 constexpr double kScalarCost = 1.2;
 constexpr double kFarCost = 4;  // Each element lies in a cache line of its own.
 constexpr double kRowCost = 3;
@@ -45,9 +47,11 @@ class TilingSearch {
     }
   }
 
-  double cycles() const { return cost_ * static_cast<double>(count(0, rank())); }
+  int64_t elements() const { return count(0, rank()); }
+  double cycles() const { return cost_ * static_cast<double>(elements()); }
 
-  Tiling tiling() const {
+  /// Tiles have about `growth` times the usual number of elements.
+  Tiling tiling(int64_t growth = 1) const {
     Tiling tiling{.extents = extents_, .columns = columns_};
     std::vector<int> kept = axes_between(0, kept_);
     const std::vector<int> reduced = axes_between(kept_, rank());
@@ -56,17 +60,19 @@ class TilingSearch {
       tiling.reduced = kColumns;
       tiling.rows = kept;
       // Rows that fit a tile are read once, however many passes they take.
-      fit(tiling, 1, count(kept_, rank()) <= Program::kMaxColumns / 2);
+      fit(tiling, growth, 1, count(kept_, rank()) <= Program::kMaxColumns / 2);
       return tiling;
     }
     const bool transposes = put_unit_stride_last(kept);
-    tiling.reduced = has_small_window() ? kOuter : kRows;
+    const bool transposes_rows = has_dense_reduced_axis();
+    tiling.reduced = has_small_window() && !transposes_rows ? kOuter : kRows;
     tiling.rows = tiling.reduced == kRows ? reduced : kept;
     tiling.outer = tiling.reduced == kRows ? kept : reduced;
-    // Rows share the work that depends on the columns alone.
-    const bool is_tall = tiling.reduced == kRows || columns_.size() > 1 || plans_columns();
-    const int64_t wanted_rows = transposes ? 32 : (is_tall ? 16 : (shares_columns() ? 4 : 1));
-    fit(tiling, std::min(wanted_rows, tiling.count(kRows)), false);
+    // Within a tile of a window, rows share the work that depends on the columns alone.
+    const bool is_tall = tiling.reduced == kRows || (kept_ < rank() && varies_columns());
+    const int64_t wanted_rows =
+        transposes || transposes_rows ? 32 : (is_tall ? 16 : (varies_columns() ? 4 : 1));
+    fit(tiling, growth, std::min(wanted_rows, tiling.count(kRows)), false);
     return tiling;
   }
 
@@ -85,17 +91,19 @@ class TilingSearch {
   }
   uint32_t column_bits() const { return bits_between(columns_.front(), columns_.back() + 1); }
 
-  bool plans_columns() const {
-    return std::ranges::any_of(group_.exprs, [&](const Expr& expr) {
-      return expr.kind == Expr::Kind::Load &&
-             (varies(expr.shift(), column_bits()) || varies(expr.condition(), column_bits()));
-    });
+  bool varies_columns() const {
+    return columns_.size() > 1 || std::ranges::any_of(group_.exprs, [&](const Expr& expr) {
+             return expr.kind == Expr::Kind::Load && (varies(expr.shift(), column_bits()) ||
+                                                      varies(expr.condition(), column_bits()));
+           });
   }
 
-  bool shares_columns() const {
-    return std::ranges::any_of(group_.exprs, [&](const Expr& expr) {
-      return expr.varies != 0 && !(expr.varies & ~column_bits());
-    });
+  /// Whether a load finds its elements side by side along the one reduced axis, and not the
+  /// columns.
+  bool has_dense_reduced_axis() const {
+    return kept_ + 1 == rank() && std::ranges::any_of(load_strides_, [&](const auto& strides) {
+             return !strides.empty() && strides.back() == 1 && strides[columns_.back()] > 1;
+           });
   }
 
   /// Marks the sums and conjunctions whose terms an access takes one by one.
@@ -118,8 +126,9 @@ class TilingSearch {
     }
   }
 
-  void fit(Tiling& tiling, int64_t wanted_rows, bool whole_rows) const {
-    const int64_t elements = tile_elements(group_, tiling.columns);
+  void fit(Tiling& tiling, int64_t growth, int64_t wanted_rows, bool whole_rows) const {
+    const int64_t elements =
+        std::min(Program::kMaxColumns, growth * tile_elements(group_, tiling.columns));
     const int64_t columns = tiling.count(kColumns);
     const int64_t piece = even_piece(columns, elements / wanted_rows, 16);
     tiling.tile_columns = whole_rows ? columns : std::min(columns, piece);
@@ -144,8 +153,10 @@ class TilingSearch {
         kRowCost * (map.is_linear() ? 1 : 4) / static_cast<double>(map.run(0).length);
     const int64_t step = std::abs(map.step());
     if (step > 8) {
-      const bool transposes = is_plain && map.is_linear() && std::ranges::count(strides, 1) > 0;
-      return (transposes ? kScalarCost : kFarCost) + by_run;
+      const auto dense = std::ranges::find(strides, 1) - strides.begin();
+      const bool transposes =
+          is_plain && map.is_linear() && dense < rank() && (dense < kept_ || kept_ + 1 == rank());
+      return (transposes ? kTransposeCost : kFarCost) + by_run;
     }
     const double gathered =
         kScalarCost + kRowCost / static_cast<double>(count(columns[0], columns.back() + 1));
@@ -216,8 +227,8 @@ class TilingSearch {
 
 class ExpressionStep final : public Step {
  public:
-  ExpressionStep(const Binding& binding, const TilingSearch& search)
-      : program_(binding, search.tiling(), scratch_),
+  ExpressionStep(const Binding& binding, const TilingSearch& search, int64_t growth)
+      : program_(binding, search.tiling(growth), scratch_),
         threads_(binding.threads_for(search.cycles())) {
     const Tiling& tiling = program_.tiling();
     rows_ = tiling.count(kRows);
@@ -229,17 +240,28 @@ class ExpressionStep final : public Step {
 
   void run(Frame& frame) const override {
     const Tiling& tiling = program_.tiling();
+    const bool goes_down = program_.shares_columns();
+    std::array<int64_t, kMaxThreads> last_columns;
+    std::fill_n(last_columns.begin(), threads_, -1);
     parallel_ranges(tiles_, threads_, [&](int64_t begin, int64_t end, int slot) {
+      int64_t last_column = last_columns[slot];
       for (int64_t i = begin; i < end; ++i) {
-        Tile tile{.outer = i / column_tiles_ / row_tiles_,
-                  .row = i / column_tiles_ % row_tiles_ * tiling.tile_rows,
-                  .column = i % column_tiles_ * tiling.tile_columns};
+        const int64_t place = i % (row_tiles_ * column_tiles_);
+        Tile tile{
+            .outer = i / (row_tiles_ * column_tiles_),
+            .row = (goes_down ? place % row_tiles_ : place / column_tiles_) * tiling.tile_rows,
+            .column =
+                (goes_down ? place / row_tiles_ : place % column_tiles_) * tiling.tile_columns};
         tile.rows = std::min(tiling.tile_rows, rows_ - tile.row);
         tile.columns = std::min(tiling.tile_columns, columns_ - tile.column);
-        program_.run(frame, frame.scratch_of(slot), tile);
+        program_.run(frame, frame.scratch_of(slot), tile, {},
+                     std::exchange(last_column, tile.column) == tile.column);
       }
+      if (last_columns[slot] != last_column) last_columns[slot] = last_column;
     });
   }
+
+  bool is_one_loop() const { return program_.is_one_loop(); }
 
   std::string name() const override {
     return fmt::format("tiles {}x{}", program_.tiling().tile_rows, program_.tiling().tile_columns);
@@ -258,7 +280,13 @@ class ExpressionStep final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_expression_step(const Binding& binding) {
-  return std::make_unique<ExpressionStep>(binding, TilingSearch(binding));
+  constexpr int64_t kGrowth = 8;
+  const TilingSearch search(binding);
+  auto step = std::make_unique<ExpressionStep>(binding, search, 1);
+  // Where nothing needs the cache, fewer tiles interrupt the streams from memory less often.
+  const bool is_large = search.elements() >= 4 * Program::kMaxColumns * binding.threads;
+  if (!is_large || !step->is_one_loop()) return step;
+  return std::make_unique<ExpressionStep>(binding, search, kGrowth);
 }
 
 }  // namespace ingot::cpu

@@ -242,7 +242,8 @@ class Selector {
   ValueId peel(ExprId& id, ScalarOp op, double neutral, const Suits& suits, ExprId root) {
     const ExprId* args =
         id == root && is_map(exprs_[id], op) ? exprs_[id].args.data() : inner(id, op);
-    for (int side = 0; args && side < (op == ScalarOp::Sub ? 1 : 2); ++side) {
+    for (int side = 0; args && side < (op == ScalarOp::Sub || op == ScalarOp::Div ? 1 : 2);
+         ++side) {
       if (!suits(args[side])) continue;
       id = args[side];
       return values_[args[1 - side]];
@@ -301,11 +302,12 @@ class Selector {
     const auto is_dense = [&](ExprId factor) { return !is_splat(factor); };
     if (!is_dense(id)) return kNoValue;
     // A product that became part of another instruction stays there.
-    const bool is_plain = code_[values_[id]].op == ScalarOp::Mul;
-    const ValueId scale =
-        is_plain ? peel(id, ScalarOp::Mul, 1, is_dense, plan::kNoExpr) : real(1, DType::F32);
+    const ScalarOp scaling = code_[values_[id]].op;
+    const ValueId scale = scaling == ScalarOp::Mul || scaling == ScalarOp::Div
+                              ? peel(id, scaling, 1, is_dense, plan::kNoExpr)
+                              : real(1, DType::F32);
     return fused(
-        simd::find_quantize(), cast.dtype,
+        simd::find_quantize(scaling == ScalarOp::Div), cast.dtype,
         {values_[id], scale, zero, real(bounds.low, DType::F32), real(bounds.high, DType::F32)});
   }
 

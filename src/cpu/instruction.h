@@ -24,6 +24,8 @@ struct Instruction {
     kElementCondition,
   };
   static constexpr int kOperandCount = 8;
+  /// Shorter runs of columns are not worth copying one by one.
+  static constexpr int64_t kShortestRun = 12;
 
   Kind kind = Kind::Literal;
   DType dtype = DType::F32;
@@ -46,6 +48,14 @@ struct Instruction {
   bool has_plain_columns() const {
     return !has(kColumnShift) && !has(kElementShift) && !has(kColumnCondition) &&
            !has(kElementCondition);
+  }
+  /// Whether it is a load that is best served by a table of its columns' offsets.
+  bool has_scattered_columns() const {
+    if (kind != Kind::Load || has(kElementShift) || has(kElementCondition)) return false;
+    const AxisMap& columns = address.columns;
+    return has(kColumnShift) ||
+           (columns.is_linear() ? columns.step() == -1
+                                : has(kColumnCondition) || columns.run(0).length < kShortestRun);
   }
 };
 

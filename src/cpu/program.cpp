@@ -16,7 +16,20 @@ Program::Program(const Binding& binding, Tiling tiling, ScratchLayout& scratch, 
                                                : tiling_.tile_columns),
       code_(select_instructions(binding, tiling_, given)) {
   arrange_passes();
+  allocate_tables(scratch);
   allocate_storage(scratch);
+}
+
+bool Program::is_one_loop() const {
+  if (passes_.size() != 1) return false;
+  const auto loops = [&](const Operation& operation) {
+    const Instruction& instruction = code_[operation.value];
+    if (!(instruction.varies & kColumns) || operation.stands) return false;
+    if (instruction.kind == Kind::Store) return operation.store == kNoValue;
+    return instruction.kind != Kind::Load || !instruction.has_plain_columns() ||
+           instruction.address.columns.step() != 1;
+  };
+  return std::ranges::count_if(passes_[0].operations, loops) <= 1;
 }
 
 void Program::arrange_passes() {
@@ -47,6 +60,14 @@ void Program::arrange_passes() {
       if (chosen[id]) pass.operations.push_back({id});
     }
     pair_stores(pass);
+    for (Operation& operation : pass.operations) {
+      const Instruction& instruction = code_[operation.value];
+      operation.stands = is_one_tile && tiling_.reduced == kOuter && operation.store == kNoValue &&
+                         !(instruction.varies & kRows) && instruction.kind != Kind::Store &&
+                         tiling_.count(kRows) > 1;
+      shares_columns_ |=
+          operation.stands && (instruction.varies & kColumns) && instruction.kind != Kind::Load;
+    }
     if (!pass.operations.empty()) passes_.push_back(std::move(pass));
   };
 
@@ -88,16 +109,25 @@ int64_t Program::elements_of(const Instruction& instruction) const {
          (instruction.varies & kColumns ? tiling_.tile_columns : 1);
 }
 
-void Program::allocate_storage(ScratchLayout& scratch) {
+void Program::allocate_tables(ScratchLayout& scratch) {
   slots_ = scratch.take<Slot>(std::ssize(code_));
   offsets_ = scratch.take<int64_t>(std::max(tiling_.tile_rows, tiling_.tile_columns));
-  row_tables_.resize(code_.size());
+  tables_.resize(code_.size());
   for (size_t id = 0; id < code_.size(); ++id) {
-    if (code_[id].kind == Kind::Load || code_[id].kind == Kind::Store) {
-      row_tables_[id] = scratch.take<void*>(code_[id].varies & kRows ? tiling_.tile_rows : 1);
-    }
+    const Instruction& access = code_[id];
+    if (access.kind != Kind::Load && access.kind != Kind::Store) continue;
+    Tables& tables = tables_[id];
+    tables.rows = scratch.take<void*>(access.varies & kRows ? tiling_.tile_rows : 1);
+    if (!access.has_scattered_columns()) continue;
+    tables.offsets = scratch.take<int64_t>(tiling_.tile_columns);
+    tables.starts = scratch.take<int64_t>(tiling_.tile_columns / 4 + 1);
+    tables.lanes = scratch.take<std::byte>(tiling_.tile_columns * access.element_bytes + 64);
+    tables.stand = tiling_.reduced == kOuter && reduced_count_ == 1 && tiling_.count(kRows) > 1;
+    shares_columns_ |= tables.stand;
   }
+}
 
+void Program::allocate_storage(ScratchLayout& scratch) {
   // A register is shared only among values that live within one round of one pass.
   std::multimap<int64_t, size_t> vacant;
   for (Pass& pass : passes_) {
@@ -121,13 +151,13 @@ void Program::allocate_storage(ScratchLayout& scratch) {
         continue;
       }
       const int64_t bytes = elements_of(instruction) * instruction.element_bytes;
-      if (const auto found = vacant.find(bytes); found != vacant.end()) {
+      if (const auto found = vacant.find(bytes); found != vacant.end() && !operation.stands) {
         operation.storage = found->second;
         vacant.erase(found);
       } else {
         operation.storage = scratch.take<std::byte>(bytes);
       }
-      if (pass.sweeps)
+      if (pass.sweeps && !operation.stands)
         held.emplace(last_user[operation.value], std::pair(bytes, operation.storage));
     }
     for (const auto& [user, piece] : held) vacant.insert(piece);

@@ -16,8 +16,15 @@ class Program {
 
   const Tiling& tiling() const { return tiling_; }
 
-  /// Covers the whole of the reduced set, whatever the tile says of it.
-  void run(Frame& frame, std::byte* scratch, Tile tile, const simd::View& given = {}) const;
+  /// Whether it passes over its tiles' elements only once, so that their size hardly matters.
+  bool is_one_loop() const;
+  /// Whether some work depends on the columns alone.
+  bool shares_columns() const { return shares_columns_; }
+
+  /// Covers the whole of the reduced set, whatever the tile says of it. If `same_columns`, the last
+  /// use of `scratch` was for these columns in this call, and what depends on them alone stands.
+  void run(Frame& frame, std::byte* scratch, Tile tile, const simd::View& given = {},
+           bool same_columns = false) const;
 
  private:
   friend class TileRun;
@@ -32,6 +39,7 @@ class Program {
     size_t storage = 0;
     /// In a Map or Load, and in the Store whose destination may serve as its storage: that Store.
     ValueId store = kNoValue;
+    bool stands = false;  // It depends on the columns at most, and keeps its storage.
   };
   struct Pass {
     std::vector<Operation> operations;
@@ -41,10 +49,21 @@ class Program {
   struct Slot {
     simd::View view;
     bool is_stored;  // Of a Store: its operand was written in place.
+    simd::Shuffles shuffles;
+  };
+  /// An access's pieces of the scratch memory.
+  struct Tables {
+    size_t rows = 0;
+    // Of a Load whose columns are scattered, and alike in all rows:
+    size_t offsets = 0;
+    size_t starts = 0;
+    size_t lanes = 0;
+    bool stand = false;  // Whether they depend on the columns alone.
   };
 
   void arrange_passes();
   void pair_stores(Pass& pass) const;
+  void allocate_tables(ScratchLayout& scratch);
   void allocate_storage(ScratchLayout& scratch);
   int64_t elements_of(const Instruction& instruction) const;
 
@@ -53,7 +72,8 @@ class Program {
   int64_t reduced_step_;
   std::vector<Instruction> code_;
   std::vector<Pass> passes_;
-  std::vector<size_t> row_tables_;  // By value.
+  std::vector<Tables> tables_;  // By value.
+  bool shares_columns_ = false;
   size_t slots_ = 0;
   size_t offsets_ = 0;
   const simd::Elementwise& simd_ = simd::elementwise();

@@ -9,12 +9,10 @@
 namespace ingot::cpu {
 namespace {
 
+using simd::kMasked;
 using simd::View;
 using Kind = Instruction::Kind;
 using enum Instruction::Operand;
-
-constexpr int64_t kMasked = std::numeric_limits<int64_t>::min();
-constexpr int64_t kShortestRun = 12;
 
 /// The shifts of an access that has none.
 std::array<int64_t, Program::kMaxColumns> no_shifts;
@@ -90,7 +88,7 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
 class TileRun {
  public:
   TileRun(const Program& program, Frame& frame, std::byte* scratch, const Tile& tile,
-          const View& given)
+          const View& given, bool same_columns)
       : program_(program),
         code_(program.code_.data()),
         frame_(frame),
@@ -98,10 +96,12 @@ class TileRun {
         slots_(piece_at<Program::Slot>(scratch, program.slots_)),
         offsets_(piece_at<int64_t>(scratch, program.offsets_)),
         tile_(tile),
-        given_(given) {}
+        given_(given),
+        same_columns_(same_columns) {}
 
   void execute(const Program::Pass& pass, int64_t reduced_position) {
     for (const Program::Operation& operation : pass.operations) {
+      if (same_columns_ && operation.stands) continue;
       const ValueId id = operation.value;
       const Instruction& instruction = code_[id];
       void* storage = scratch_ + operation.storage;
@@ -244,7 +244,7 @@ class TileRun {
     const int64_t rows = rows_;
     int64_t* offsets = offsets_;
     address.rows.offsets(row, row_list, rows, offsets);
-    auto** table = piece_at<void*>(scratch_, program_.row_tables_[id]);
+    auto** table = piece_at<void*>(scratch_, program_.tables_[id].rows);
     const View shift = access.has(kRowShift) ? operand(access, kRowShift) : View{no_shifts.data()};
     const auto* shifts = static_cast<const int64_t*>(shift.data);
     const int64_t shift_step = shift.row_bytes != 0;
@@ -286,7 +286,8 @@ class TileRun {
       if (store != kNoValue) slots_[store].is_stored = false;
     } else {
       const View& tile = settle(id, storage, store);
-      copy<T>(access, locate(id, nullptr), tile);
+      const View memory = locate(id, nullptr);
+      access.has_scattered_columns() ? gather<T>(id, memory, tile) : copy<T>(access, memory, tile);
     }
   }
 
@@ -314,65 +315,65 @@ class TileRun {
         }
       }
     };
-    const bool has_long_runs = columns.is_linear() || columns.run(0).length >= kShortestRun;
-    if (access.has_plain_columns() && has_long_runs) {
+    const bool is_scattered_store = access.kind == Kind::Store && !columns.is_linear() &&
+                                    columns.run(0).length < Instruction::kShortestRun;
+    if (access.has_plain_columns() && !is_scattered_store) {
       return columns.for_each_run(first, columns_, [&](int64_t c, int64_t offset, int64_t count) {
         copy_run(c, offset, columns.step(), count);
       });
     }
-    const bool varies_by_element = access.has(kElementShift) || access.has(kElementCondition);
-    if (!access.has(kColumnShift) && !varies_by_element && columns.is_linear()) {
-      // Only a condition on the columns, as from a pad or a concat.
-      const auto* condition = operand(access, kColumnCondition).row<const uint8_t>(0);
-      for (int64_t c = 0, end = 0; c < columns_; c = end) {
-        const void* change = std::memchr(condition + c, !condition[c], columns_ - c);
-        end = change ? static_cast<const uint8_t*>(change) - condition : columns_;
-        condition[c] ? copy_run(c, origin + c * columns.step(), columns.step(), end - c)
-                     : fill_run(c, end - c);
-      }
-      return;
+    if (access.kind == Kind::Store || access.has(kElementShift) || access.has(kElementCondition)) {
+      find_offsets(access, offsets_);
+      return copy_elements<T>(access, offsets_, memory, tile);
     }
-
-    find_offsets(access, first);
-    const int64_t step = access.has(kColumnShift) ? 1 : columns.step();
-    if (varies_by_element || access.kind == Kind::Store || !forms_runs(step)) {
-      return copy_elements<T>(access, memory, tile, origin);
-    }
+    // Only a condition on the columns, as from a pad or a concat.
+    const auto* condition = operand(access, kColumnCondition).row<const uint8_t>(0);
     for (int64_t c = 0, end = 0; c < columns_; c = end) {
-      for (end = c + 1; end < columns_ && continues(end, step);) ++end;
-      offsets_[c] == kMasked ? fill_run(c, end - c) : copy_run(c, offsets_[c], step, end - c);
+      const void* change = std::memchr(condition + c, !condition[c], columns_ - c);
+      end = change ? static_cast<const uint8_t*>(change) - condition : columns_;
+      condition[c] ? copy_run(c, origin + c * columns.step(), columns.step(), end - c)
+                   : fill_run(c, end - c);
     }
   }
 
-  void find_offsets(const Instruction& access, int64_t first) {
-    int64_t* offsets = offsets_;
+  /// From where `locate` puts each row.
+  void find_offsets(const Instruction& access, int64_t* offsets) const {
     const int64_t columns = columns_;
-    access.address.columns.offsets(first, nullptr, columns, offsets);
-    if (access.has(kColumnShift)) {
-      const auto* shift = operand(access, kColumnShift).row<const int64_t>(0);
-      for (int64_t c = 0; c < columns; ++c) offsets[c] += shift[c];
-    }
+    access.address.columns.offsets(first_column(access), nullptr, columns, offsets);
+    const int64_t origin = offsets[0];
+    const int64_t* shift = access.has(kColumnShift)
+                               ? operand(access, kColumnShift).row<const int64_t>(0)
+                               : no_shifts.data();
+    for (int64_t c = 0; c < columns; ++c) offsets[c] += shift[c] - origin;
     if (access.has(kColumnCondition)) {
       const auto* condition = operand(access, kColumnCondition).row<const uint8_t>(0);
       for (int64_t c = 0; c < columns; ++c) offsets[c] = condition[c] ? offsets[c] : kMasked;
     }
   }
 
-  bool continues(int64_t c, int64_t step) const {
-    return offsets_[c] == (offsets_[c - 1] == kMasked ? kMasked : offsets_[c - 1] + step);
-  }
-
-  /// Whether the offsets make few enough runs to be copied by those.
-  bool forms_runs(int64_t step) const {
-    int64_t left = rows_ < 4 ? 0 : columns_ / kShortestRun;
-    for (int64_t c = 1; c < columns_ && left > 0; ++c) left -= !continues(c, step);
-    return left > 0;
+  template <class T>
+  void gather(ValueId id, const View& memory, const View& tile) {
+    constexpr int64_t kRowsWorthShuffling = 6;
+    const Program::Tables& tables = program_.tables_[id];
+    const simd::Shuffler& shuffler =
+        sizeof(T) == 1 ? program_.simd_.shuffle_bytes : program_.simd_.shuffle_words;
+    auto* offsets = piece_at<int64_t>(scratch_, tables.offsets);
+    simd::Shuffles& shuffles = slots_[id].shuffles;
+    if (!same_columns_ || !tables.stand) {
+      find_offsets(code_[id], offsets);
+      shuffles = {piece_at<int64_t>(scratch_, tables.starts), scratch_ + tables.lanes, 0, false};
+      const bool is_reused =
+          (code_[id].varies & kRows) && (tables.stand || rows_ >= kRowsWorthShuffling);
+      if (is_reused && (sizeof(T) == 1 || sizeof(T) == 4))
+        shuffler.plan(offsets, columns_, shuffles);
+    }
+    if (shuffles.vectors == 0) return copy_elements<T>(code_[id], offsets, memory, tile);
+    shuffler.run(shuffles, memory, tile, rows_, columns_, code_[id].literal.data());
   }
 
   template <class T>
-  void copy_elements(const Instruction& access, const View& memory, const View& tile,
-                     int64_t origin) {
-    const int64_t* offsets = offsets_;
+  void copy_elements(const Instruction& access, const int64_t* offsets, const View& memory,
+                     const View& tile) {
     const int64_t columns = columns_;
     const bool has_conditions = access.has(kElementCondition) || access.has(kColumnCondition);
     const T fill = fill_of<T>(access);
@@ -383,7 +384,6 @@ class TileRun {
         std::fill_n(here, columns, fill);
         continue;
       }
-      there -= origin;
       const int64_t* shift = access.has(kElementShift)
                                  ? operand(access, kElementShift).row<const int64_t>(r)
                                  : no_shifts.data();
@@ -416,14 +416,16 @@ class TileRun {
   int64_t* offsets_;
   const Tile& tile_;
   const View& given_;
+  bool same_columns_;
   // Of the value at hand.
   std::array<View, Instruction::kOperandCount> operands_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
 };
 
-void Program::run(Frame& frame, std::byte* scratch, Tile tile, const View& given) const {
-  TileRun run(*this, frame, scratch, tile, given);
+void Program::run(Frame& frame, std::byte* scratch, Tile tile, const View& given,
+                  bool same_columns) const {
+  TileRun run(*this, frame, scratch, tile, given, same_columns);
   for (const Pass& pass : passes_) {
     for (int64_t at = 0; at < (pass.sweeps ? reduced_count_ : 1); at += reduced_step_) {
       const int64_t count = std::min(reduced_step_, reduced_count_ - at);

@@ -8,6 +8,8 @@ namespace ingot::cpu {
 
 /// Pointwise and Rows.
 std::unique_ptr<Step> make_expression_step(const Binding& binding);
+/// Rows that are one sum or maximum over a small window. Null for any other group.
+std::unique_ptr<Step> make_window_step(const Binding& binding);
 /// Any MatMul or Conv. `weights` is null where the second operand is not constant.
 std::unique_ptr<Step> make_gemm_step(const Binding& binding, const Weights* weights);
 std::unique_ptr<Step> make_winograd_step(const Binding& binding, const Weights& weights);

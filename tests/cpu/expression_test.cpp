@@ -180,6 +180,40 @@ TEST(CpuExpressions, InterleavesChannels) {
   }
 }
 
+TEST(CpuExpressions, PoolsInEitherLayout) {
+  for (const auto [size, stride, margin] : {std::array{3, 1, 1}, {3, 2, 1}, {2, 2, 0}, {5, 1, 4}}) {
+    for (const int first : {0, 1}) {
+      const Value x = input(0, DType::F32, {9, 11, 75});
+      const Shape margins = first == 0 ? Shape{margin, margin, 0} : Shape{0, margin, margin};
+      const auto pool = [&](ReduceOp op, double fill) {
+        const Value lines = window(pad(x, margins, margins, scalar(fill)), first, size, stride);
+        return reduce(op, window(lines, first + 1, size, stride), {3, 4});
+      };
+      for (const Value& y : {pool(ReduceOp::Max, -INFINITY), pool(ReduceOp::Sum, 0) * 0.5}) {
+        const Graph graph{{x}, {y}};
+        const std::vector<Tensor> inputs = random_inputs(graph);
+        inputs[0].values<float>()[74] = NAN;
+        EXPECT_TRUE(matches_reference(graph, inputs));
+        EXPECT_NE(kernels_of(graph).find("windows"), std::string::npos) << kernels_of(graph);
+      }
+    }
+  }
+}
+
+TEST(CpuExpressions, GathersColumnsByShuffling) {
+  for (const DType dtype : {DType::F32, DType::U8}) {
+    const Value x = input(0, dtype, {40, 1100});
+    Graph graph{{x}, {slice(x, 1, 1099, 1100, -1)}};
+    for (const int thirds : {1, 5, 8, 11, 30}) {
+      const int64_t count = 3300 / thirds;
+      const Value places = map(FloorDiv, {iota(count) * thirds, scalar(3, DType::I64)});
+      const Value picked = gather(x, broadcast(reshape(places, {1, count}), {40, count}), 1);
+      graph.outputs.push_back(pad(picked, {1, 20}, {0, 3}, scalar(5, dtype)));
+    }
+    EXPECT_TRUE(matches_reference(graph));
+  }
+}
+
 TEST(CpuExpressions, JoinsShortAxesIntoColumns) {
   const Value x = input(0, DType::F32, {70, 9, 5, 3});
   const Value scale = input(1, DType::F32, {9, 1, 3});

@@ -156,6 +156,103 @@ FoldFunction find_fold(ReduceOp op, Fold how) {
   return op == ReduceOp::Min ? Folder<ReduceOp::Min>::find(how) : nullptr;
 }
 
+/// With a step of 2, folds at every position and then drops the odd ones.
+template <ReduceOp kOp, int kStep>
+struct WindowFolder {
+  using Fold = Folder<kOp>;
+
+  template <int kVectors, bool kAtEdge>
+  static HWY_INLINE void fold(const float* row, std::span<const Tap> taps, int64_t column,
+                              float* results) {
+    Vector parts[kVectors * kStep];
+    INGOT_UNROLL
+    for (Vector& part : parts) part = splat(Fold::kIdentity);
+    for (const Tap& tap : taps) {
+      INGOT_UNROLL
+      for (int i = 0; i < kVectors * kStep; ++i) {
+        const int64_t at = column * kStep + i * kLanes;
+        Vector x = load(row + (tap.offset + at));
+        if constexpr (kAtEdge) {
+          const auto columns = hn::ShiftRight<kStep - 1>(hn::Iota(kInts, static_cast<int32_t>(at)));
+          const auto is_inside =
+              hn::AndNot(columns < hn::Set(kInts, tap.begin), columns < hn::Set(kInts, tap.end));
+          x = hn::IfThenElse(hn::RebindMask(kFloats, is_inside), x, splat(Fold::kIdentity));
+        }
+        parts[i] = Fold::combine(parts[i], x);
+      }
+    }
+    INGOT_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+#if HWY_TARGET != HWY_SCALAR
+      if constexpr (kStep == 2)
+        parts[2 * i] = hn::ConcatEven(kFloats, parts[2 * i + 1], parts[2 * i]);
+#endif
+      store(parts[i * kStep], results + i * kLanes);
+    }
+  }
+
+  static void fold_exactly(const Windows& windows, int64_t offset, float* results) {
+    for (int64_t c = windows.column; c < windows.column + windows.columns; ++c) {
+      Vector total = splat(Fold::kIdentity);
+      for (const Tap& tap : windows.taps) {
+        if (c < tap.begin || c >= tap.end) continue;
+        total = Fold::combine(total, splat(windows.input[offset + tap.offset + c * kStep]));
+      }
+      *results++ = hn::GetLane(total);
+    }
+  }
+
+  static void run(const Windows& given, float* results) {
+    constexpr int kAtOnce = 4 / kStep;
+    const Windows windows = given;
+    const int64_t first = windows.column;
+    const int64_t end = first + windows.columns;
+    int64_t inner_begin = first;
+    int64_t inner_end = end;
+    int64_t nearest = windows.taps.empty() ? 0 : windows.taps[0].offset;
+    int64_t furthest = nearest;
+    for (const Tap& tap : windows.taps) {
+      inner_begin = std::max<int64_t>(inner_begin, tap.begin);
+      inner_end = std::min<int64_t>(inner_end, tap.end);
+      nearest = std::min(nearest, tap.offset);
+      furthest = std::max(furthest, tap.offset);
+    }
+    for (int64_t r = 0; r < windows.rows; ++r, results += windows.columns) {
+      const int64_t offset = windows.offset + r * windows.row_stride;
+      // Vectors read the padding's places too, which at the very ends do not exist.
+      if (offset + nearest + first * kStep < 0 ||
+          offset + furthest + end * kStep > std::ssize(windows.input)) {
+        fold_exactly(windows, offset, results);
+        continue;
+      }
+      const float* row = windows.input.data() + offset;
+      for (int64_t c = first; c < end; c += kLanes) {
+        for (; c >= inner_begin && c + kAtOnce * kLanes <= inner_end; c += kAtOnce * kLanes) {
+          fold<kAtOnce, false>(row, windows.taps, c, results + c - first);
+        }
+        if (c == end) break;
+        c = std::min(c, end - kLanes);
+        if (c >= inner_begin && c + kLanes <= inner_end) {
+          fold<1, false>(row, windows.taps, c, results + c - first);
+        } else {
+          fold<1, true>(row, windows.taps, c, results + c - first);
+        }
+      }
+    }
+  }
+};
+
+template <int kStep>
+WindowFunction find_window_fold_by(ReduceOp op) {
+  if (op == ReduceOp::Sum) return WindowFolder<ReduceOp::Sum, kStep>::run;
+  return op == ReduceOp::Max ? WindowFolder<ReduceOp::Max, kStep>::run : nullptr;
+}
+
+WindowFunction find_window_fold(ReduceOp op, int64_t step) {
+  if (step == 1) return find_window_fold_by<1>(op);
+  return step == 2 ? find_window_fold_by<2>(op) : nullptr;
+}
+
 FoldFunction find_sum_squares(Fold how, bool centred) {
   if (!centred) return Folder<ReduceOp::Sum, Terms::Squares>::find(how);
   return how == Fold::EachRow ? Folder<ReduceOp::Sum, Terms::CentredSquares>::each_row : nullptr;
@@ -290,9 +387,20 @@ void softmax(float* scores, int64_t stride, int64_t rows, int64_t columns, float
 }
 
 const Elementwise* elementwise_table() {
-  static constexpr Elementwise kTable{
-      find_fold,        find_sum_squares,   find_best, keep_best, skip_beaten, overlaps_any,
-      transpose<float>, transpose<uint8_t>, copy<>,    pick,      softmax};
+  static constexpr Elementwise kTable{find_fold,
+                                      find_sum_squares,
+                                      find_window_fold,
+                                      find_best,
+                                      keep_best,
+                                      skip_beaten,
+                                      overlaps_any,
+                                      transpose<float>,
+                                      transpose<uint8_t>,
+                                      copy<>,
+                                      pick,
+                                      Shuffling<int8_t>::kShuffler,
+                                      Shuffling<int32_t>::kShuffler,
+                                      softmax};
   return &kTable;
 }
 

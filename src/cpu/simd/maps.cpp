@@ -140,13 +140,22 @@ HWY_INLINE auto overflows_half(Vector x) {
 }
 
 bool narrow_to_half(const View* operands, const View& result, int64_t rows, int64_t columns) {
-  kUnary<same, F32, F16>(operands, result, rows, columns);
   auto found = hn::MaskFalse(kFloats);
   for (int64_t r = 0; r < rows; ++r) {
     const auto* x = operands->row<const float>(r);
+    auto* out = result.row<F16::Element>(r);
     int64_t c = 0;
-    for (; c + kLanes <= columns; c += kLanes) found = hn::Or(found, overflows_half(load(x + c)));
-    found = hn::Or(found, overflows_half(hn::LoadN(kFloats, x + c, columns - c)));
+    for (; c + kLanes <= columns; c += kLanes) {
+      const Vector value = load(x + c);
+      found = hn::Or(found, overflows_half(value));
+      F16::write(value, out + c);
+    }
+    if (c == columns) continue;
+    const Vector rest = hn::LoadN(kFloats, x + c, columns - c);
+    found = hn::Or(found, overflows_half(rest));
+    F16::Element padded[kLanes];
+    F16::write(rest, padded);
+    std::copy_n(padded, columns - c, out + c);
   }
   return !hn::AllFalse(kFloats, found);
 }
@@ -306,12 +315,18 @@ MapFunction dequantize_for_target(DType from) {
 }
 
 /// Whatever integer a processor makes of NaN, its low byte is 0, as a Cast's is.
+template <bool kDivides>
 HWY_INLINE Ints quantize(Vector a, Vector b, Vector c, Vector d, Vector e) {
-  return hn::ConvertInRangeTo(kInts, clamp(hn::Round(a * b) + c, d, e));
+  return hn::ConvertInRangeTo(kInts, clamp(hn::Round(kDivides ? a / b : a * b) + c, d, e));
 }
 
-MapFunction quantize_for_target() {
-  return MapAny<quantize, Bytes<uint8_t>, Dense<F32>>::run<F32, F32, Splat<F32>, Splat<F32>>;
+template <bool kDivides>
+constexpr MapFunction kQuantize =
+    MapAny<quantize<kDivides>, Bytes<uint8_t>, Dense<F32>>::template run<F32, F32, Splat<F32>,
+                                                                         Splat<F32>>;
+
+MapFunction quantize_for_target(bool divides) {
+  return divides ? kQuantize<true> : kQuantize<false>;
 }
 
 }  // namespace
@@ -335,7 +350,9 @@ MapFunction find_dequantize(DType from) {
 }
 
 HWY_EXPORT(quantize_for_target);
-MapFunction find_quantize() { return HWY_DYNAMIC_DISPATCH(quantize_for_target)(); }
+MapFunction find_quantize(bool divides) {
+  return HWY_DYNAMIC_DISPATCH(quantize_for_target)(divides);
+}
 
 }  // namespace ingot::cpu::simd
 #endif

@@ -99,13 +99,16 @@ HWY_INLINE Vector exp_fraction(Vector x, Vector whole) {
   // ln 2 in two parts, of which the first multiplies exactly.
   x = hn::NegMulAdd(whole, splat(0.693359375F), x);
   x = hn::NegMulAdd(whole, splat(-2.12194440e-4F), x);
-  return exp2_fraction(x * splat(kLog2E));
+  return polynomial(x, 0.00829031309F, 0.0418979335F, 0.166676362F, 0.499991496F, 0.999999708F,
+                    1.0F);
 }
 
 HWY_INLINE Vector exp(Vector x) {
-  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(x) < splat(87)))) {
-    const Vector shifted = hn::MulAdd(x, splat(kLog2E), splat(kShifter));
-    return exp_fraction(x, shifted - splat(kShifter)) * power_of_two(shifted);
+  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(x) < splat(86)))) {
+    const Vector unbiased = splat(kShifter - 127);
+    const Vector shifted = hn::MulAdd(x, splat(kLog2E), unbiased);
+    return hn::BitCast(kFloats, hn::BitCast(kInts, exp_fraction(x, shifted - unbiased)) +
+                                    hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
   }
   x = clamp(x, splat(-104), splat(89));
   const Vector whole = hn::Round(x * splat(kLog2E));

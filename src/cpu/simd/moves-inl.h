@@ -199,6 +199,92 @@ inline void pick(const View& view, int64_t first, int64_t step, float* to, int64
   }
 }
 
+/// T is a signed integer. A lane of -1 takes the fill.
+template <class T>
+struct Shuffling {
+  // Bytes cannot be shuffled cheaply across wider vectors.
+  using Tag = hn::CappedTag<T, 16>;
+  static constexpr int64_t kWidth = HWY_MAX_LANES_D(Tag);
+  static constexpr int64_t kMostVectors = kWidth >= 16 ? 4 : (kWidth >= 8 ? 3 : 0);
+
+  static void plan(const int64_t* offsets, int64_t columns, Shuffles& shuffles) {
+    shuffles.vectors = 0;
+    shuffles.has_fill = false;
+    if (columns < kWidth || kMostVectors == 0) return;
+    constexpr int64_t kNone = std::numeric_limits<int64_t>::max();
+    int64_t lowest = kNone;
+    int64_t highest = kMasked;
+    int64_t vectors = 1;
+    for (int64_t i = 0; i * kWidth < columns; ++i) {
+      int64_t low = kNone;
+      int64_t high = kMasked;
+      for (const int64_t offset :
+           std::span(offsets + std::min(i * kWidth, columns - kWidth), kWidth)) {
+        low = std::min(low, offset == kMasked ? kNone : offset);
+        high = std::max(high, offset);
+      }
+      if (high != kMasked) vectors = std::max(vectors, (high - low) / kWidth + 1);
+      if (vectors > kMostVectors) return;
+      shuffles.starts[i] = low;
+      lowest = std::min(lowest, low);
+      highest = std::max(highest, high);
+    }
+    // No vector may reach beyond the elements that are wanted, where memory may end.
+    if (highest == kMasked || highest + 1 - vectors * kWidth < lowest) return;
+    auto* lanes = static_cast<T*>(shuffles.lanes);
+    for (int64_t i = 0; i * kWidth < columns; ++i) {
+      const int64_t start = std::min(shuffles.starts[i], highest + 1 - vectors * kWidth);
+      shuffles.starts[i] = start;
+      for (const int64_t offset :
+           std::span(offsets + std::min(i * kWidth, columns - kWidth), kWidth)) {
+        shuffles.has_fill |= offset == kMasked;
+        *lanes++ = static_cast<T>(offset == kMasked ? -1 : offset - start);
+      }
+    }
+    shuffles.vectors = vectors;
+  }
+
+  template <int kVectors>
+  static void run_with(Shuffles shuffles, View from, View to, int64_t rows, int64_t columns,
+                       T fill) {
+    constexpr Tag kTag;
+    for (int64_t r = 0; r < rows; ++r) {
+      const T* source = from.row<const T>(r);
+      T* target = to.row<T>(r);
+      if (!source) {
+        std::fill_n(target, columns, fill);
+        continue;
+      }
+      const int64_t* start = shuffles.starts;
+      for (int64_t c = 0; c < columns; c += kWidth, ++start) {
+        const auto lanes = hn::LoadU(kTag, static_cast<const T*>(shuffles.lanes) + c);
+        const auto order = hn::IndicesFromVec(kTag, hn::And(lanes, hn::Set(kTag, kWidth - 1)));
+        auto result = hn::TableLookupLanes(hn::LoadU(kTag, source + *start), order);
+        INGOT_UNROLL
+        for (int v = 1; v < kVectors; ++v) {
+          result = hn::IfThenElse(
+              lanes > hn::Set(kTag, static_cast<T>(v * kWidth - 1)),
+              hn::TableLookupLanes(hn::LoadU(kTag, source + *start + v * kWidth), order), result);
+        }
+        if (shuffles.has_fill) result = hn::IfNegativeThenElse(lanes, hn::Set(kTag, fill), result);
+        hn::StoreU(result, kTag, target + std::min(c, columns - kWidth));
+      }
+    }
+  }
+
+  static void run(const Shuffles& shuffles, const View& from, const View& to, int64_t rows,
+                  int64_t columns, const void* fill) {
+    if constexpr (kMostVectors > 0) {
+      static constexpr std::array kLoops = {run_with<1>, run_with<2>, run_with<3>, run_with<4>};
+      T value;
+      std::memcpy(&value, fill, sizeof value);
+      kLoops[shuffles.vectors - 1](shuffles, from, to, rows, columns, value);
+    }
+  }
+
+  static constexpr Shuffler kShuffler{plan, run};
+};
+
 }  // namespace ingot::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

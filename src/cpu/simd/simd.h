@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <span>
 
 #include "cpu/simd/lookahead.h"
 #include "ir/scalar_op.h"
@@ -48,8 +49,9 @@ MapFunction find_map(ir::ScalarOp op, DType from, DType to);
 MapFunction find_map(Fused op);
 /// (a - b) * c + d, where a is U8, I8 or I32 and no splat. Null for other types.
 MapFunction find_dequantize(DType from);
-/// The low byte of clamp(round(a * b) + c, d, e), where a is no splat, and d and e are.
-MapFunction find_quantize();
+/// The low byte of clamp(round(a * b) + c, d, e), where a is no splat, and d and e are. It may
+/// divide instead of multiplying.
+MapFunction find_quantize(bool divides);
 
 /// Combines the first operand into running results.
 using FoldFunction = void (*)(const View* operands, float* results, int64_t rows, int64_t columns);
@@ -57,11 +59,53 @@ using FoldFunction = void (*)(const View* operands, float* results, int64_t rows
 /// Which elements of a tile meet in one result.
 enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
 
+/// One element of a window, which is padding outside the columns [begin, end).
+struct Tap {
+  int64_t offset;
+  int32_t begin;
+  int32_t end;
+};
+
+/// The window of row r and column c starts at `offset + r * row_stride + c * step`.
+struct Windows {
+  std::span<const float> input;  // All that may be read.
+  int64_t offset = 0;
+  int64_t row_stride = 0;
+  int64_t rows = 0;
+  int64_t column = 0;
+  int64_t columns = 0;  // At least a vector.
+  std::span<const Tap> taps;
+};
+
+/// The results are dense.
+using WindowFunction = void (*)(const Windows& windows, float* results);
+
+/// The offset of a column that takes the fill.
+constexpr int64_t kMasked = std::numeric_limits<int64_t>::min();
+
+/// How to fetch scattered columns by shuffling vectors of neighbouring elements.
+struct Shuffles {
+  int64_t* starts;  // Room for one for every four columns, and one more.
+  void* lanes;      // Room for an element for each column, and a vector more.
+  int64_t vectors;  // How many each result draws on. 0 if the columns lie too far apart.
+  bool has_fill;
+};
+
+/// For any type of one size.
+struct Shuffler {
+  void (*plan)(const int64_t* offsets, int64_t columns, Shuffles& shuffles);
+  /// Rows that are null give `fill`.
+  void (*run)(const Shuffles& shuffles, const View& from, const View& to, int64_t rows,
+              int64_t columns, const void* fill);
+};
+
 struct Elementwise {
   /// Null where there is no vector form.
   FoldFunction (*fold)(ir::ReduceOp op, Fold how);
   /// Likewise. A centred sum takes each row's centre from a second operand.
   FoldFunction (*sum_squares)(Fold how, bool centred);
+  /// Likewise.
+  WindowFunction (*fold_windows)(ir::ReduceOp op, int64_t step);
   /// The first position of a NaN, or else of the largest or smallest element.
   int64_t (*find_best)(bool largest, const float* x, int64_t count);
   /// Wherever an element of `x` beats the best so far, replaces that and notes `position`. The best
@@ -85,6 +129,8 @@ struct Elementwise {
   /// Rows that are null give `fill`.
   void (*pick)(const View& from, int64_t first, int64_t step, float* to, int64_t to_stride,
                int64_t rows, int64_t columns, float fill);
+  Shuffler shuffle_bytes;
+  Shuffler shuffle_words;
   /// One block of an online softmax: turns scores into weights relative to each row's running
   /// maximum, adds them to the row's sum, and gives the factor for what earlier blocks produced.
   void (*softmax)(float* scores, int64_t stride, int64_t rows, int64_t columns, float* maxima,
