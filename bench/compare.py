@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -23,6 +23,7 @@ import numpy as np
 
 import skeleton
 from cases import CPU_CASES, GPU_CASES, H100_PEER_MS, HELD_OUT_CASES, OTHER_SHAPE_CASES, split_case
+from cpu_timing import Setup, time_in_turns
 from reference import TOLERANCES, Reference, default_precision, judge
 
 HERE = Path(__file__).resolve().parent
@@ -37,6 +38,7 @@ class Result:
     ms: float = float("nan")
     ms_with_copies: float = float("nan")
     peers_ms: dict[str, float] = field(default_factory=dict)
+    footprints: dict[str, dict[str, float]] = field(default_factory=dict)
     failure: str = ""
 
 
@@ -47,23 +49,35 @@ def call(*command: object) -> str:
     return result.stdout
 
 
+def is_stale(made: Path, source: Path) -> bool:
+    return not made.exists() or made.stat().st_mtime < source.stat().st_mtime
+
+
 class Comparison:
     """The steps that each case goes through."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.precision = args.precision or default_precision(args.device)
+        # In INT8 every runtime gets the same QDQ file, and what that leaves unquantised is as usual.
+        self.is_quantized = self.precision == "int8"
+        self.variant = ".qdq" * self.is_quantized
         self.device_options = ("--device", args.device, "--threads", args.threads)
 
     def file(self, result: Result, suffix: str) -> Path:
         return self.args.models / (result.case + suffix)
 
+    def model(self, result: Result) -> Path:
+        return self.file(result, f"{self.variant}.onnx")
+
+    def expected(self, result: Result) -> Path:
+        return self.file(result, f"{self.variant}.expected.npz")
+
     def engine(self, result: Result) -> Path:
         return self.file(result, f".{self.args.device}.{self.precision}.ingot")
 
     def prepare(self, result: Result) -> None:
-        model, expected = self.file(result, ".onnx"), self.file(result, ".expected.npz")
-        inputs = self.file(result, ".inputs.npz")
+        model, inputs = self.file(result, ".onnx"), self.file(result, ".inputs.npz")
         if not (model.exists() and inputs.exists()):
             if self.args.skeletons:
                 skeleton.fill(self.args.skeletons / (result.case + skeleton.SUFFIX), model.parent)
@@ -72,13 +86,17 @@ class Comparison:
                 shape = ("--batch", batch, *(["--size", *size] if size else []))
                 script = (self.args.torch_python, HERE / "models.py")
                 call(*script, "export", name, *shape, "--out", model.parent)
-        if not expected.exists() or expected.stat().st_mtime < model.stat().st_mtime:
-            outputs = Reference(model, min(CORES, 4)).run(dict(np.load(inputs)))
-            np.savez(expected, allow_pickle=False, **outputs)
+        if self.is_quantized and is_stale(self.model(result), model):
+            options = ("--calibration", inputs, "--calibration-iterations", 0, "--device", "cpu")
+            call("ingot", "quantize", model, *options, "--tolerance", 1, "-o", self.model(result))
+        if is_stale(self.expected(result), self.model(result)):
+            outputs = Reference(self.model(result), min(CORES, 4)).run(dict(np.load(inputs)))
+            np.savez(self.expected(result), allow_pickle=False, **outputs)
 
     def build(self, result: Result) -> None:
-        options = ("--precision", self.precision, *shlex.split(self.args.build_options))
-        files = (self.file(result, ".onnx"), "-o", self.engine(result))
+        precision = () if self.is_quantized else ("--precision", self.precision)
+        options = (*precision, *shlex.split(self.args.build_options))
+        files = (self.model(result), "-o", self.engine(result))
         start = time.monotonic()
         call("ingot", "build", *files, *self.device_options, *options)
         result.build_s = time.monotonic() - start
@@ -87,19 +105,25 @@ class Comparison:
         output = self.engine(result).with_suffix(".npz")
         files = ("--input", self.file(result, ".inputs.npz"), "--output", output)
         call("ingot", "run", self.engine(result), *files, *self.device_options)
-        expected = np.load(self.file(result, ".expected.npz"))
+        expected = np.load(self.expected(result))
         result.error, within = judge(np.load(output), expected, self.precision)
         if not within:
             raise RuntimeError(f"an output differs from ONNX Runtime's by {result.error:.2g}")
 
-    def time_on_cpu(self, result: Result) -> None:
-        from cpu_timing import time_in_turns
+    def setup(self, result: Result) -> Setup:
+        files = (self.model(result), self.engine(result), self.file(result, ".inputs.npz"))
+        return Setup(*files, self.args.threads, self.precision)
 
-        files = (self.file(result, ".onnx"), self.engine(result))
+    def time_on_cpu(self, result: Result) -> None:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            job = process.submit(time_in_turns, *files, self.args.threads, self.args.seconds)
+            job = process.submit(time_in_turns, self.setup(result), self.args.seconds)
             result.peers_ms = job.result()
         result.ms = result.peers_ms.pop("ingot")
+
+    def measure_footprint(self, result: Result) -> None:
+        for runtime in ("ingot", "onnxruntime"):
+            script = (sys.executable, HERE / "cpu_timing.py", runtime)
+            result.footprints[runtime] = json.loads(call(*script, *astuple(self.setup(result))))
 
     def time_on_gpu(self, result: Result) -> None:
         command = ("ingot", "bench", self.engine(result), "--json", *self.device_options)
@@ -165,6 +189,17 @@ def print_table(results: list[Result]) -> None:
         print(f"geometric mean against {peer}: {mean:.2f} over {count}; lowest {min(ratios):.2f}")
 
 
+def print_footprints(results: list[Result]) -> None:
+    titles = ("first ms", "onnxruntime", "ratio", "peak MiB", "onnxruntime", "ratio")
+    print(f"{'case':24}" + "".join(f"{title:>12}" for title in titles))
+    for result in results:
+        row = "  FAILED" * bool(result.failure)
+        for figure in () if result.failure else ("first_ms", "peak_mib"):
+            ours, theirs = (costs[figure] for costs in result.footprints.values())
+            row += cell(ours, ".0f") + cell(theirs, ".0f") + cell(theirs / ours, ".2f")
+        print(f"{result.case:24}{row}")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -184,9 +219,14 @@ def parse_arguments() -> argparse.Namespace:
     peers = ("default", "max-autotune", "recorded")
     add("--peer", choices=peers, default="default", help="GPU: PyTorch's mode, or the H100 table")
     add("--peer-json", type=Path, metavar="FILE", help="GPU: the peer's figures, made if absent")
-    add("--check-only", action="store_true", help="time nothing")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--check-only", action="store_true", help="time nothing")
+    instead("--footprint", action="store_true", help="CPU: peak memory, and time to a first result")
     add("--json", type=Path, metavar="FILE")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.footprint and args.device != "cpu":
+        parser.error("--footprint is for the CPU")
+    return args
 
 
 def main() -> int:
@@ -200,8 +240,11 @@ def main() -> int:
     side_by_side = max(CORES // 2, 1)
     run_step(comparison.prepare, results, side_by_side)
     run_step(comparison.build, results, args.build_jobs)
-    run_step(comparison.check, results, min(side_by_side, 4))
-    if not args.check_only:
+    if args.footprint:
+        run_step(comparison.measure_footprint, results)
+    else:
+        run_step(comparison.check, results, min(side_by_side, 4))
+    if not (args.check_only or args.footprint):
         run_step(
             comparison.time_on_cpu if args.device == "cpu" else comparison.time_on_gpu, results
         )
@@ -210,7 +253,7 @@ def main() -> int:
         comparison.time_gpu_peer(timed)
     if args.json:
         args.json.write_text(json.dumps([asdict(result) for result in results], indent=1))
-    print_table(results)
+    (print_footprints if args.footprint else print_table)(results)
     return int(any(result.failure for result in results))
 
 

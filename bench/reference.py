@@ -9,7 +9,7 @@ import onnxruntime
 Arrays = Mapping[str, np.ndarray]
 
 LABEL_TOLERANCE = 0.01
-TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 0.1}
 
 
 def default_precision(device: str) -> str:
