@@ -23,6 +23,8 @@ struct Layer {
   std::vector<std::string> op_types;
   double flops = 0;
   double bytes = 0;
+  /// The type in which it multiplies.
+  DType operand_type = DType::F32;
   /// The least time that the device's peak rates allow, or zero where they are unknown.
   double bound_us = 0;
 

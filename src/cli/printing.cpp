@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runtime/devices.h"
+#include "runtime/engine_state.h"
 #include "runtime/tensors.h"
 
 namespace ingot::cli {
@@ -116,9 +117,19 @@ void print(const runtime::Inspection& inspection) {
       rows.push_back({"error", fmt::format("{:.2g} against FP32, within a tolerance of {}",
                                            *accuracy.error, accuracy.tolerance)});
     }
-    if (!accuracy.widened_layers.empty()) {
+    for (const bool is_fp32 : {false, true}) {
+      std::vector<std::string> names = accuracy.widened_layers;
+      std::erase_if(names, [&](const std::string& name) {
+        return engine->state()->settings().widening.layers.contains(name) != is_fp32;
+      });
+      if (names.empty()) continue;
       rows.push_back(
-          {"in FP32", printable(fmt::to_string(fmt::join(accuracy.widened_layers, ", ")))});
+          {is_fp32 ? "in FP32" : "in 16 bits", printable(fmt::to_string(fmt::join(names, ", ")))});
+    }
+    if (inspection.share_in_8_bits > 0 || engine->precision() == Precision::Int8 ||
+        engine->precision() == Precision::Fp8) {
+      rows.push_back({"in 8 bits",
+                      fmt::format("{:.1f}% of the arithmetic", 100 * inspection.share_in_8_bits)});
     }
   }
   if (const auto& footprint = inspection.footprint) {

@@ -1,57 +1,69 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <span>
 #include <string>
 #include <vector>
 
-/// The values that activations take, and the grids of integers that stand for them.
+#include "onnx/element_type.h"
+
+/// The values that activations take, and the grids of levels that stand for them.
 namespace ingot::quantization {
 
 /// Always includes zero.
 struct Range {
   float low = 0;
   float high = 0;
-};
 
-using Ranges = std::map<std::string, Range>;
+  float reach() const { return std::max(-low, high); }
+  Range symmetric() const { return {-reach(), reach()}; }
+  bool is_symmetric() const { return low < 0 && low == -high; }
+};
 
 /// A value is `(level - zero_point) * scale`.
 struct Grid {
+  onnx::ElementType type = onnx::ElementType::U8;
   float scale = 1;
   int zero_point = 0;
 };
 
+enum class Format : uint8_t { Int8, Int16, Fp8 };
+
+/// What runs the quantised model.
+enum class Consumer : uint8_t { Cpu, Gpu, OtherCompiler };
+
 struct Scheme {
-  int bits = 8;
+  Format format = Format::Int8;
+  Consumer consumer = Consumer::OtherCompiler;
   bool symmetric = false;
   bool power_of_two = false;
 
-  int lowest() const { return symmetric ? -(1 << (bits - 1)) : 0; }
-  int highest() const { return lowest() + (1 << bits) - 1; }
+  bool is_for_engine() const { return consumer != Consumer::OtherCompiler; }
+  onnx::ElementType weight_type() const;
+  /// In an engine, a symmetric range gets signed levels, and any other unsigned ones.
   Grid grid(Range range) const;
 };
 
-/// Takes any number of values in fixed memory. Ignores those that are not finite.
-class Histogram {
- public:
-  void add(std::span<const float> values);
-  /// The range whose grid has the least squared error: the whole one, or one that clips outliers.
-  Range best_range(const Scheme& scheme) const;
+float lowest_level(onnx::ElementType type);
+float highest_level(onnx::ElementType type);
 
- private:
-  double squared_error(const Scheme& scheme, Range range) const;
+/// The least power of two that is no smaller.
+float round_up_to_power_of_two(float scale);
 
-  static constexpr int kBins = 8192;
-  Range seen_;
-  float reach_ = 0;  // The bins divide [-reach_, reach_), and it doubles as needed.
-  std::vector<double> counts_ = std::vector<double>(kBins);
+/// What calibration found out about one activation.
+struct Calibrated {
+  Range range;
+  /// If there are any, each channel is divided by its factor before it is rounded, and the weights
+  /// that meet it are multiplied by that.
+  std::vector<float> factors;
+  Range smoothed_range;
+
+  // A cache holds neither of these.
+  std::vector<float> channel_means;
+  /// The squared error that rounding adds to its readers' results, as a share of their energy.
+  double noise = 0;
 };
 
-/// Reads Ingot's calibration cache or TensorRT's. Throws InputError, naming the line.
-Ranges read_ranges(const std::filesystem::path& file);
-void write_ranges(const std::filesystem::path& file, const Ranges& ranges);
-void write_tensorrt_cache(const std::filesystem::path& file, const Ranges& ranges);
+using Ranges = std::map<std::string, Calibrated>;
 
 }  // namespace ingot::quantization

@@ -35,8 +35,10 @@ struct Inventory {
         std::max(footprint.context_bytes, plan::lay_out_arena(schedule, bindings).bytes);
     for (const plan::Group& group : schedule.groups) {
       const plan::Work work = plan::work_of(schedule, group, bindings);
-      Layer& layer = layers.emplace_back(
-          Layer{.summary = plan::summary(group), .flops = work.flops, .bytes = work.bytes});
+      Layer& layer = layers.emplace_back(Layer{.summary = plan::summary(group),
+                                               .flops = work.flops,
+                                               .bytes = work.bytes,
+                                               .operand_type = group.operand_type});
       const plan::Limits limits = backend.limits(group.operand_type);
       const auto microseconds = [](double amount, double rate) {
         return rate > 0 ? 1e6 * amount / rate : 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "quantize/for_engine.h"
+#include "quantize/survey.h"
 #include "runtime/cache_folder.h"
 #include "runtime/compare.h"
 #include "runtime/custom_ops.h"
@@ -24,11 +26,6 @@ using namespace runtime;
 bool skips_check() { return is_switched_on("INGOT_SKIP_CHECK"); }
 
 void refuse_unsupported(const BuildOptions& options) {
-  if (!options.calibration_cache.empty() || options.calibration_iterations) {
-    throw OptionError(
-        "--calibration-cache and --calibration-iterations serve only `ingot quantize`, since "
-        "engines have no 8-bit kernels yet");
-  }
   if (options.calibration_frames > 0 && options.calibration.empty()) {
     throw OptionError("--calibration-frames needs --calibration");
   }
@@ -53,10 +50,9 @@ Placement place(const BuildOptions& options) {
   return placement;
 }
 
-/// What stands in for a type that has no kernels.
+/// Engines have no 16-bit integers, and take that name for the 16-bit float.
 Precision available(Precision wanted) {
-  if (wanted == Precision::Fp8) log::warning("there are no fp8 kernels yet, so fp16 stands in");
-  return wanted == Precision::Int16 || wanted == Precision::Fp8 ? Precision::Fp16 : wanted;
+  return wanted == Precision::Int16 ? Precision::Fp16 : wanted;
 }
 
 /// All that follows from the options alone.
@@ -95,11 +91,7 @@ void announce(const EngineState& engine, const LoadOptions& options) {
     log::info("using {} ({})", name_of(engine.placement().device), device);
   }
   if (settings.widening.everything) return;
-  if (settings.precision == Precision::Int8 ||
-      std::ranges::count(settings.pins, Precision::Int8, &LayerPrecision::precision) > 0) {
-    log::warning("there are no int8 kernels yet: weights are stored in 8 bits, but run in {}",
-                 engine.placement().has_narrow_types() ? "fp16" : "fp32");
-  } else if (engine.precision() != settings.precision) {
+  if (engine.precision() != settings.precision) {
     log::warning("{} has no {} kernels, so the engine runs in {} there", device,
                  name_of(settings.precision), name_of(engine.precision()));
   }
@@ -141,17 +133,73 @@ std::shared_ptr<EngineState> check_on_generated_inputs(
   return engine;
 }
 
+bool has_cached_ranges(const BuildOptions& options) {
+  std::error_code ignored;
+  return fs::exists(options.calibration_cache, ignored);
+}
+
+/// Whether the build must round the model to 8 bits. Throws OptionError if the options do not suit
+/// the answer.
+bool must_quantize(const onnx::Model& model, const Settings& settings,
+                   const BuildOptions& options) {
+  const std::optional<Precision> precision = quantization::eight_bit_precision(settings);
+  if (!precision || quantization::is_quantized(model)) {
+    if (options.calibration_cache.empty() && !options.calibration_iterations) return false;
+    throw OptionError(fmt::format(
+        "--calibration-cache and --calibration-iterations {}",
+        precision ? "do not suit a model that is quantised already" : "need int8 or fp8 layers"));
+  }
+  if (!options.calibration.empty() || has_cached_ranges(options)) return true;
+  throw OptionError(fmt::format(
+      "{} needs --calibration, a --calibration-cache that exists, or a model that is quantised",
+      name_of(*precision)));
+}
+
+std::optional<InputShapes> sample_shapes(const std::optional<Calibration>& calibration) {
+  return calibration ? std::optional(shapes_of(calibration->at(0))) : std::nullopt;
+}
+
+void keep_head_in_fp32(Settings& settings) {
+  settings.pins.insert(settings.pins.begin(), {{std::string(vision::kHeadNodes)}, Precision::Fp32});
+}
+
+/// Gives the model as QDQ, and notes in the settings what its check found.
+onnx::Model round_to_8_bits(onnx::Model model, Settings& settings, const BuildOptions& options,
+                            const Placement& placement,
+                            const std::optional<Calibration>& calibration) {
+  const bool has_head = vision::end_at_raw_heads(model, settings.vision);
+  const auto source = std::make_shared<const onnx::Importer>(std::move(model));
+  Settings trial = settings;
+  trial.vision.clear();
+  settle_shapes(*source, options, sample_shapes(calibration), trial);
+  model = quantization::quantize_for_engine(source, trial, options, placement,
+                                            samples_of(calibration), !skips_check());
+  settings.precision = trial.precision;
+  settings.widening = trial.widening;
+  settings.accuracy = trial.accuracy;
+  if (has_head) {
+    vision::attach_detection_head(model, settings.vision);
+    keep_head_in_fp32(settings);
+  }
+  return model;
+}
+
 std::shared_ptr<EngineState> compile(onnx::Model model, Settings settings,
                                      const BuildOptions& options, const Placement& placement,
                                      const std::optional<Calibration>& calibration) {
-  const auto source = std::make_shared<const onnx::Importer>(std::move(model));
-  const std::vector<ir::Origin> layers = all_layers(source->model());
+  const std::vector<ir::Origin> layers = all_layers(model);
   for (const auto& pin : settings.pins) check_selector(pin.selector, layers, "--layer-precision");
   for (const auto& ops : settings.disabled_ops) check_selector(ops, layers, "--disable-ops");
 
+  const bool quantizes = must_quantize(model, settings, options);
+  if (quantizes)
+    model = round_to_8_bits(std::move(model), settings, options, placement, calibration);
+  const bool needs_check = is_narrow(settings) && !quantizes;
+  const auto source = std::make_shared<const onnx::Importer>(std::move(model));
+
   onnx::Model raw_heads = source->model();
   const bool is_checked_before_nms =
-      is_narrow(settings) && vision::end_at_raw_heads(raw_heads, settings.vision);
+      needs_check && vision::end_at_raw_heads(raw_heads, settings.vision);
   if (is_checked_before_nms) {
     Settings trial = settings;
     trial.optimization_level = 0;
@@ -159,20 +207,15 @@ std::shared_ptr<EngineState> compile(onnx::Model model, Settings settings,
     const auto checked = compile(std::move(raw_heads), trial, options, placement, calibration);
     settings.widening = checked->settings().widening;
     settings.accuracy = checked->settings().accuracy;
-    settings.pins.insert(settings.pins.begin(),
-                         {{std::string(vision::kHeadNodes)}, Precision::Fp32});
+    keep_head_in_fp32(settings);
   }
-
-  std::optional<InputShapes> sample;
-  if (calibration) sample = shapes_of(calibration->at(0));
-  settle_shapes(*source, options, sample, settings);
+  settle_shapes(*source, options, sample_shapes(calibration), settings);
 
   std::shared_ptr<EngineState> engine = make_engine(source, settings, placement);
   engine->prepare();
-  if (!is_narrow(settings) || is_checked_before_nms || skips_check()) return engine;
+  if (!needs_check || is_checked_before_nms || skips_check()) return engine;
   if (!calibration) return check_on_generated_inputs(source, std::move(engine));
-  return check_precision(source, std::move(engine),
-                         {calibration->size(), [&](size_t i) { return calibration->at(i); }});
+  return check_precision(source, std::move(engine), samples_of(calibration));
 }
 
 /// Covers the content of every file used, the options and the device, but no name.
@@ -186,6 +229,8 @@ std::string cache_key(std::string_view content, const onnx::Model& model, const 
     for (const fs::path& file : calibration->files()) key += digest(map_file(file).bytes);
     key += fmt::format("frames {}", calibration->size());
   }
+  if (has_cached_ranges(options)) key += digest(map_file(options.calibration_cache).bytes);
+  key += fmt::format("rounds {}", options.calibration_iterations.value_or(-1));
   for (const auto& [name, shape] : options.shape) key += digest(name) + text(shape);
   for (const auto& [name, ranges] : options.profile) {
     key += digest(name);
@@ -245,7 +290,10 @@ Engine build_model(onnx::Model model, std::string_view content, const fs::path& 
                           cache_key(content, model, settings, options, calibration) + ".ingot");
     }
     settings.name = options.model_name.empty() ? label.stem().string() : options.model_name;
-    auto engine = options.rebuild ? nullptr : find_in_cache(cached, settings.name, placement);
+    const bool writes_ranges = !options.calibration_cache.empty() && !has_cached_ranges(options);
+    auto engine = options.rebuild || writes_ranges
+                      ? nullptr
+                      : find_in_cache(cached, settings.name, placement);
     if (!engine) {
       engine = compile(std::move(model), std::move(settings), options, placement, calibration);
       vision::compile_picture_kernels(Engine(engine));

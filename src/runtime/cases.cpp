@@ -11,6 +11,17 @@ namespace {
 
 constexpr size_t kMostCases = 4;
 
+}  // namespace
+
+Case make_case(const Engine& reference, std::vector<Tensor> inputs, const Case* similar) {
+  Case sample{std::move(inputs)};
+  sample.expected = reference.run(sample.inputs);
+  const bool is_alike = similar && shapes_of(sample.inputs) == shapes_of(similar->inputs);
+  sample.parts =
+      is_alike ? similar->parts : parts_of_outputs(*reference.state()->importer(), sample.inputs);
+  return sample;
+}
+
 double error_on(const Engine& engine, const Case& sample) {
   const std::vector<Tensor> got = engine.run(sample.inputs);
   double error = 0;
@@ -21,17 +32,11 @@ double error_on(const Engine& engine, const Case& sample) {
   return error;
 }
 
-}  // namespace
-
 std::vector<Case> hardest_cases(const Engine& engine, const Engine& reference,
                                 const Samples& samples) {
   std::vector<Case> cases;
   for (size_t i = 0; i < samples.count; ++i) {
-    Case sample{samples.at(i)};
-    sample.expected = reference.run(sample.inputs);
-    const bool is_alike = i > 0 && shapes_of(sample.inputs) == shapes_of(cases[0].inputs);
-    sample.parts =
-        is_alike ? cases[0].parts : parts_of_outputs(*reference.state()->importer(), sample.inputs);
+    Case sample = make_case(reference, samples.at(i), cases.empty() ? nullptr : cases.data());
     sample.error = error_on(engine, sample);
     cases.push_back(std::move(sample));
     std::ranges::stable_sort(cases, std::greater(), &Case::error);

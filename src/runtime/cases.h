@@ -23,6 +23,12 @@ struct Case {
   double error = 0;
 };
 
+/// `similar` is any earlier case, or null.
+Case make_case(const Engine& reference, std::vector<Tensor> inputs, const Case* similar);
+
+/// The largest error of any output.
+double error_on(const Engine& engine, const Case& sample);
+
 /// The few samples on which the engine does worst, the worst first.
 std::vector<Case> hardest_cases(const Engine& engine, const Engine& reference,
                                 const Samples& samples);

@@ -16,10 +16,11 @@ namespace {
 constexpr int kMostPartialWidenings = 3;
 
 Precision precision_on(const Placement& placement, const Settings& settings) {
-  const bool is_lacking = settings.precision == Precision::Tf32 ? placement.device == Device()
-                                                                : !placement.has_narrow_types();
-  if (is_lacking || settings.widening.everything) return Precision::Fp32;
-  return settings.precision == Precision::Int8 ? Precision::Fp16 : settings.precision;
+  if (settings.precision == Precision::Int8) return Precision::Int8;
+  const bool needs_gpu =
+      settings.precision == Precision::Tf32 || settings.precision == Precision::Fp8;
+  const bool is_lacking = needs_gpu ? placement.device == Device() : !placement.has_narrow_types();
+  return is_lacking || settings.widening.everything ? Precision::Fp32 : settings.precision;
 }
 
 /// They are read again if they are needed again.

@@ -9,6 +9,19 @@
 #include "vision/settings.h"
 
 namespace ingot::runtime {
+namespace {
+
+double share_in_8_bits(std::span<const Layer> layers) {
+  double narrow = 0;
+  double all = 0;
+  for (const Layer& layer : layers) {
+    all += layer.flops;
+    if (size_of(layer.operand_type) == 1) narrow += layer.flops;
+  }
+  return all > 0 ? narrow / all : 0;
+}
+
+}  // namespace
 
 Inspection inspect(const Engine& engine, const NamedShapes& shapes, bool per_layer) {
   Inspection result{engine.name(), engine.inputs(), engine.outputs(), engine};
@@ -19,7 +32,9 @@ Inspection inspect(const Engine& engine, const NamedShapes& shapes, bool per_lay
       result.example_shapes[engine.inputs()[i].name] = example[i];
     }
     result.footprint = engine.footprint(shapes);
-    if (per_layer) result.layers = layers(engine, engine.random_inputs(shapes));
+    std::vector<Layer> kernels = layers(engine, engine.random_inputs(shapes));
+    result.share_in_8_bits = share_in_8_bits(kernels);
+    if (per_layer) result.layers = std::move(kernels);
   } catch (const Error& error) {
     if (per_layer || !shapes.empty()) throw;
     log::warning("the kernels cannot be counted: {}", error.what());

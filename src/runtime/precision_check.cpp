@@ -13,13 +13,6 @@
 namespace ingot::runtime {
 namespace {
 
-/// Where the check can run: a device that is absent or lacks the type is simulated on the CPU.
-Placement place_check(const EngineState& engine) {
-  const Placement& own = engine.placement();
-  if (own.target.empty() && own.has_narrow_types()) return own;
-  return {.threads = own.threads, .simulates_rounding = true};
-}
-
 std::vector<std::string> narrow_layers(const onnx::Model& model, const FloatTypes& types) {
   const std::vector<std::string> tensors = computed_tensors(model);
   const std::set<std::string> computed(tensors.begin(), tensors.end());
@@ -34,19 +27,29 @@ std::vector<std::string> narrow_layers(const onnx::Model& model, const FloatType
   return layers;
 }
 
-/// Adds to the wide layers until the cases pass. Each trial compiles an untuned plan.
+}  // namespace
+
+Engine trial_engine(onnx::Model model, Settings settings, const Placement& placement) {
+  model = narrow_weights(std::move(model), FloatTypes(settings), placement.threads);
+  return scratch_engine(std::make_shared<onnx::Importer>(std::move(model)), std::move(settings),
+                        placement);
+}
+
+Placement place_check(const Placement& own) {
+  if (own.target.empty() && own.has_narrow_types()) return own;
+  return {.threads = own.threads, .simulates_rounding = true};
+}
+
 void widen_to_pass(const std::shared_ptr<const onnx::Importer>& source, Settings& settings,
-                   const Placement& placement, std::span<const Case> cases) {
+                   const Placement& placement, std::span<const Case> cases, double limit) {
   settings.widening.everything = false;
   const auto error_with = [&](const std::set<std::string>& wide) {
     Settings trial = settings;
-    trial.optimization_level = 0;
-    trial.workspace_size = 0;
     trial.widening.layers.insert(wide.begin(), wide.end());
-    const Engine engine(make_engine(source, trial, placement));
+    const Engine engine = trial_engine(source->model(), trial, placement);
     engine.state()->forbid_widening();
     try {
-      return error_within(kToleranceMargin * settings.accuracy.tolerance, engine, cases);
+      return error_within(limit, engine, cases);
     } catch (const Overflow&) {
       return std::optional<double>();
     }
@@ -60,17 +63,15 @@ void widen_to_pass(const std::shared_ptr<const onnx::Importer>& source, Settings
   settings.accuracy.error = found ? found->error : 0;
 }
 
-void announce(const Settings& settings) {
+void announce_widening(const Settings& settings) {
   if (settings.widening.everything) {
     log::warning("all layers run in FP32, since nothing narrower met the tolerance of {}",
                  settings.accuracy.tolerance);
-  } else {
+  } else if (!settings.widening.layers.empty()) {
     log::warning("to meet the tolerance of {}, these layers run in FP32: {}",
                  settings.accuracy.tolerance, name_some(settings.widening.layers));
   }
 }
-
-}  // namespace
 
 std::shared_ptr<EngineState> make_engine(const std::shared_ptr<const onnx::Importer>& source,
                                          const Settings& settings, const Placement& placement) {
@@ -87,7 +88,7 @@ std::shared_ptr<EngineState> check_precision(const std::shared_ptr<const onnx::I
                                              std::shared_ptr<EngineState> engine,
                                              const Samples& samples) {
   Settings settings = engine->settings();
-  const Placement placement = place_check(*engine);
+  const Placement placement = place_check(engine->placement());
   // Plans for the samples' shapes would otherwise stay in the engine, tuned for the wrong ones.
   const bool checks_itself = engine->placement().target.empty() &&
                              engine->placement().has_narrow_types() &&
@@ -105,7 +106,8 @@ std::shared_ptr<EngineState> check_precision(const std::shared_ptr<const onnx::I
       cases[0].error > kToleranceMargin * settings.accuracy.tolerance) {
     log::info("{} misses the tolerance, so the layers at fault are being sought",
               name_of(settings.precision));
-    widen_to_pass(source, settings, placement, cases);
+    widen_to_pass(source, settings, placement, cases,
+                  kToleranceMargin * settings.accuracy.tolerance);
   }
   if (!settings.widening.everything && settings.widening.layers.empty()) {
     engine->set_accuracy(settings.accuracy);
@@ -113,7 +115,7 @@ std::shared_ptr<EngineState> check_precision(const std::shared_ptr<const onnx::I
   }
   settings.accuracy.widened_layers.assign(settings.widening.layers.begin(),
                                           settings.widening.layers.end());
-  announce(settings);
+  announce_widening(settings);
   const Placement own = engine->placement();
   engine.reset();
   engine = make_engine(source, settings, own);

@@ -25,6 +25,7 @@ Json json_of(const TensorInfo& info) {
 Json json_of(const Layer& layer) {
   Json json = {{"summary", layer.summary}, {"nodes", layer.nodes}, {"op_types", layer.op_types},
                {"flops", layer.flops},     {"bytes", layer.bytes}, {"bound_us", layer.bound_us}};
+  if (layer.flops > 0) json["operand_type"] = name_of(layer.operand_type);
   if (layer.duration_us > 0 || !layer.kernel.empty()) {
     json["kernel"] = layer.kernel;
     json["start_us"] = layer.start_us;
@@ -75,6 +76,7 @@ std::string to_json(const Inspection& inspection) {
   json["tolerance"] = engine.accuracy().tolerance;
   json["error"] = engine.accuracy().error ? Json(*engine.accuracy().error) : Json();
   json["widened_layers"] = engine.accuracy().widened_layers;
+  json["share_in_8_bits"] = inspection.share_in_8_bits;
   json["shapes"] = inspection.example_shapes;
   json["kernels"] = json["memory_bytes"] = nullptr;
   if (inspection.footprint) add_footprint(json, *inspection.footprint);

@@ -16,6 +16,8 @@ struct Inspection {
   /// For the example shapes, if there are any.
   std::optional<Footprint> footprint;
   NamedShapes example_shapes;
+  /// Of the arithmetic in convolutions, products and attention.
+  double share_in_8_bits = 0;
   std::vector<Layer> layers;
 };
 

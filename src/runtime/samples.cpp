@@ -195,4 +195,9 @@ std::vector<Tensor> Calibration::at(size_t index) const {
   }
 }
 
+Samples samples_of(const std::optional<Calibration>& calibration) {
+  if (!calibration) return {};
+  return {calibration->size(), [&all = *calibration](size_t i) { return all.at(i); }};
+}
+
 }  // namespace ingot::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "onnx/model.h"
+#include "runtime/cases.h"
 #include "runtime/settings.h"
 
 /// Inputs for a model: generated ones, and those in users' files.
@@ -38,5 +39,8 @@ class Calibration {
   std::vector<Tensor> stacked_;  // Of a single file: all samples of each input.
   size_t size_ = 0;
 };
+
+/// None without calibration data, which must otherwise outlive them.
+Samples samples_of(const std::optional<Calibration>& calibration);
 
 }  // namespace ingot::runtime

@@ -103,6 +103,11 @@ Precision FloatTypes::precision_of(const ir::Origin& origin) const {
   return usual_;
 }
 
+bool FloatTypes::is_pinned(const ir::Origin& origin) const {
+  return std::ranges::any_of(
+      pins_, [&](const LayerPrecision& pin) { return matches(pin.selector, origin); });
+}
+
 bool FloatTypes::may_use(DType dtype) const {
   return float_type_of(usual_) == dtype ||
          std::ranges::any_of(pins_, [&](const LayerPrecision& pin) {

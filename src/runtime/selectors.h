@@ -30,6 +30,7 @@ class FloatTypes {
   DType operator()(const ir::Node& node) const;
   DType of(const ir::Origin& origin) const { return float_type_of(precision_of(origin)); }
   Precision precision_of(const ir::Origin& origin) const;
+  bool is_pinned(const ir::Origin& origin) const;
   /// Whether any layer may get that type.
   bool may_use(DType dtype) const;
   const Widening& widening() const { return widening_; }

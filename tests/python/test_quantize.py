@@ -1,4 +1,4 @@
-"""`ingot quantize`, judged by ONNX Runtime, and engines with 8-bit weights."""
+"""`ingot quantize`, judged by ONNX Runtime."""
 
 import struct
 
@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from runtime_models import assert_right, error_of, noise, parse, perceptron, reference, save
+from runtime_models import assert_right, error_of, noise, parse, reference, save
 from vision_models import HEAD
 
 import ingot
@@ -151,12 +151,3 @@ def test_unreadable_sample_is_named(command_line, tmp_path):
     command_line(*line)
     np.save(tmp_path / "samples" / "b.npy", noise(1, 3, 12, 12))
     assert "b.npy" in command_line(*line, status=1).stderr
-
-
-def test_int8_engine_stores_8_bits_and_says_that_it_runs_wider(device, capfd):
-    engine, feeds = ingot.build(perceptron(), device=device, precision="int8"), {"x": noise(4, 64)}
-    assert "no int8 kernels" in capfd.readouterr().err and engine.precision != "int8"
-    assert 1e-3 < engine.inspect()["error"] < 0.1
-    assert_right(ingot.load(engine.serialize(), device).run(feeds), perceptron(), feeds, 0.03)
-    stored = ingot.build(perceptron(), device="cpu", precision="int8").serialize()
-    assert len(stored) < 0.3 * perceptron().ByteSize()
