@@ -59,10 +59,9 @@ EpilogueLoads epilogue_loads(const Problem& problem, int lanes) {
   for (const Expr& expr : group.exprs) {
     if (expr.kind != Expr::Kind::Load) continue;
     const bool is_vector = expr.varies >> (group.extents.size() - 1) != 0;
-    const size_t bytes =
-        (is_vector ? lanes : 1) * size_of(problem.buffer(expr.access.buffer).dtype);
-    const int registers = static_cast<int>(bytes + 3) / 4;
-    // A thread's rows share what they load for the same columns, and the other way round.
+    const size_t size = size_of(problem.buffer(expr.access.buffer).dtype);
+    const size_t bytes = expr.access.strides.back().is(1) ? size : std::max<size_t>(size, 4);
+    const int registers = static_cast<int>((is_vector ? lanes : 1) * bytes + 3) / 4;
     if (is_column_constant(problem, expr)) {
       ++loads.column_constants;
     } else {
