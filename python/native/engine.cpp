@@ -236,14 +236,23 @@ void bind_engine(nb::module_& module) {
   bind_tensor_info(module);
   bind_context(module);
   nb::class_<Engine> engine(module, "Engine", "A compiled model. Safe from many threads.");
-  engine.def_prop_ro("name", [](const Engine& self) { return to_str(self.name()); })
-      .def_prop_ro("device", [](const Engine& self) { return name_of(self.device()); })
-      .def_prop_ro("device_name", &Engine::device_name)
-      .def_prop_ro("precision", [](const Engine& self) { return name_of(self.precision()); })
+  engine
+      .def_prop_ro(
+          "name", [](const Engine& self) { return to_str(self.name()); },
+          "The model_name option, or the stem of the model's file.")
+      .def_prop_ro(
+          "device", [](const Engine& self) { return name_of(self.device()); },
+          "Such as 'cpu' or 'cuda:0'.")
+      .def_prop_ro("device_name", &Engine::device_name, "The processor's or the GPU's own name.")
+      .def_prop_ro(
+          "precision", [](const Engine& self) { return name_of(self.precision()); },
+          "The narrowest type that layers use on this device.")
       .def_prop_ro("is_zero_copy", &Engine::is_zero_copy,
                    "Whether kernels reach host tensors with no transfer.")
-      .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy)
-      .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy)
+      .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy,
+                   "In the order of a call by position.")
+      .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy,
+                   "In the order of a call by position.")
       .def(
           "run",
           [](const Engine& self, nb::handle inputs, nb::handle outputs) {

@@ -87,7 +87,7 @@ bool is_narrow(const Settings& settings) {
 void announce(const EngineState& engine, const LoadOptions& options) {
   const Settings& settings = engine.settings();
   const std::string device = engine.backend().name();
-  if (options.device == "auto") {
+  if (options.device == "auto" && engine.placement().target.empty()) {
     log::info("using {} ({})", name_of(engine.placement().device), device);
   }
   if (settings.widening.everything) return;

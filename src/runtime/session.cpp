@@ -55,6 +55,16 @@ void Session::check_memory(const TensorInfo& info, const Tensor& tensor, std::st
   if (reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) {
     fail("is not aligned to the size of its elements");
   }
+  // A kernel that met a stray pointer would end all GPU work in the process. What a graph allocates
+  // has no place yet while it is captured.
+  const auto is_known = [&](size_t at) {
+    return engine_.backend().mapped_address(static_cast<std::byte*>(tensor.data()) + at) != nullptr;
+  };
+  if (tensor.device() != Device() && !(is_known(0) && is_known(tensor.bytes() - 1)) &&
+      !stream_->is_capturing()) {
+    fail(fmt::format("is said to be on {}, but does not lie in memory that it has",
+                     name_of(device_)));
+  }
 }
 
 void Session::check_outputs(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
@@ -184,6 +194,13 @@ void Session::run_until_right(std::span<const Tensor> inputs, const Destination&
       stream_->wait();
       throw OutOfMemory(
           fmt::format("cannot compute {}: {}", list_names(engine_.outputs()), error.what()));
+    } catch (const DeviceError&) {
+      try {
+        stream_->wait();
+      } catch (const DeviceError&) {
+        // A failed device fails again, and the first error is the one that names the cause.
+      }
+      throw;
     } catch (...) {
       stream_->wait();  // The caller's memory may go once this returns.
       throw;

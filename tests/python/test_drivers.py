@@ -113,3 +113,34 @@ def test_memory_runs_out_and_comes_back(folder):
             ingot.load("model.ingot", "cuda").context().run([large])
     """
     run_script(folder, script, megabytes=64)
+
+
+def test_a_stray_pointer_reaches_no_kernel(folder):
+    script = """
+        engine = ingot.load("model.ingot", "cuda")
+        short = engine.to_device(x[:2])
+        for address in (x.ctypes.data, short.address):
+            with pytest.raises(ingot.InputError, match="'x' is said to be on cuda:0"):
+                engine.run([ingot.Tensor.from_pointer(address, "float32", (4, 64))])
+    """
+    run_script(folder, script)
+
+
+def test_debug_sync_names_the_kernel_that_failed(folder):
+    script = """
+        with pytest.raises(ingot.DeviceError, match="kernel 1 .* from '.*_node'"):
+            ingot.load("model.ingot", "cuda", debug_sync=True).run([x])
+    """
+    run_script(folder, script, sound_launches=1)
+
+
+def test_a_queue_spans_gpus(folder):
+    script = """
+        engines = [ingot.load("model.ingot", f"cuda:{index}") for index in range(2)]
+        with ingot.Queue(engines, max_batch_size=8) as queue:
+            futures = [queue.submit([x]) for _ in range(50)]
+            with pytest.raises(ingot.InputError, match="give it in host memory"):
+                queue.submit([engines[1].to_device(x)])
+        assert {future.result()["y"].shape for future in futures} == {(4, 32)}
+    """
+    run_script(folder, script, gpus=2)

@@ -1,6 +1,8 @@
 """The bundle and the wheel, used from elsewhere and with nothing of the toolchain on the path."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from runtime_models import perceptron, save
 from vision_models import command
 
 ROOT = Path(__file__).parents[2]
@@ -94,3 +97,19 @@ def test_pip_installs_the_source_tree(tmp_path, monkeypatch):
         "nvrtc" in need and "cuda" in need.split(";")[-1]
         for need in metadata.Distribution.at(info).requires
     )
+
+
+def test_the_examples_of_the_cpp_page_run(tmp_path):
+    page = (ROOT / "docs/cpp.md").read_text()
+    first, *rest = re.findall(r"```cpp\n(.*?)```", page, re.DOTALL)
+    includes, start = first.split("\n\n", 1)
+    own = "void* stream = nullptr; const auto held = engine.to_device(x); void* x_on_gpu = held.data();"
+    (tmp_path / "main.cpp").write_text(
+        f"{includes}\nint main() {{ {start} {own} {''.join(rest)} }}"
+    )
+    save(perceptron(), tmp_path / "model.onnx")
+    compiler, library = f"{platform.machine()}-conda-linux-gnu-g++", ROOT / "build/lib"
+    options = ("-std=c++20", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}")
+    command(tmp_path, compiler, "main.cpp", *options, "-lingot")
+    command(tmp_path, "./a.out")
+    assert (tmp_path / "model.ingot").exists()

@@ -1,5 +1,6 @@
 """A local cluster of two nodes, each with one core for workers."""
 
+import os
 import socket
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
+# On a small, busy machine Serve's proxy takes longer to start than Ray waits.
+os.environ["RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S"] = "60"
 
 
 @pytest.fixture(scope="session")

@@ -77,6 +77,7 @@ def packed(**arrays):
 
 
 def test_deployment(cluster, engine):
+    serve.start(proxy_location="HeadOnly")  # The nodes would want the same port.
     handle = serve.run(deployment(engine, num_replicas=2))
     try:
         feeds = [{"x": noise(1 + seed % 3, 64, seed=seed)} for seed in range(40)]

@@ -1,8 +1,9 @@
 // A stand-in for NVIDIA's driver, whose device memory is the host's and whose kernels do nothing.
-// Variables that start with MOCK_CUDA_ describe its one GPU.
+// Variables that start with MOCK_CUDA_ describe its GPUs.
 
 #include <cuda.h>
 
+#include <atomic>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
@@ -61,7 +62,8 @@ Allocations& locked_memory() {
   return *allocations;
 }
 
-int transfers = 0;
+std::atomic<int> transfers = 0;
+std::atomic<int> launches = 0;
 
 }  // namespace
 
@@ -133,9 +135,20 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
   return CUDA_SUCCESS;
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig* /*config*/, CUfunction /*kernel*/,
+                          void** /*arguments*/, void** /*extra*/) {
+  ++launches;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream /*stream*/) {
+  return launches > setting("MOCK_CUDA_SOUND_LAUNCHES", INT32_MAX) ? CUDA_ERROR_ILLEGAL_ADDRESS
+                                                                   : CUDA_SUCCESS;
+}
+
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
   std::memcpy(std::bit_cast<void*>(to), std::bit_cast<void*>(from), bytes);
-  __atomic_add_fetch(&transfers, 1, __ATOMIC_RELAXED);
+  ++transfers;
   return CUDA_SUCCESS;
 }
 }
