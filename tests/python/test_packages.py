@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from runtime_models import perceptron, save
-from vision_models import command
+from vision_models import command, mirror
 
 ROOT = Path(__file__).parents[2]
 SHAPES = ROOT / "examples/shapes"
@@ -82,7 +82,7 @@ def test_the_systems_compiler_builds_against_the_bundle(bundle, tmp_path):
     settings = (f"-DCMAKE_PREFIX_PATH={bundle}", f"-DCMAKE_CXX_COMPILER={compiler}")
     command(tmp_path, "cmake", "-G", "Ninja", "-S", ROOT / "examples/fcn", "-B", ".", *settings)
     command(tmp_path, "cmake", "--build", ".")
-    command(tmp_path, "./segment", SHAPES / "shapes.onnx", SHAPES / "picture.jpg", "out.ppm")
+    command(tmp_path, "./segment", mirror(tmp_path / "m.onnx"), SHAPES / "picture.jpg", "out.ppm")
     assert (tmp_path / "out.ppm").read_bytes().startswith(b"P6")
 
 
@@ -110,6 +110,6 @@ def test_the_examples_of_the_cpp_page_run(tmp_path):
     save(perceptron(), tmp_path / "model.onnx")
     compiler, library = f"{platform.machine()}-conda-linux-gnu-g++", ROOT / "build/lib"
     options = ("-std=c++20", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}")
-    command(tmp_path, compiler, "main.cpp", *options, "-lingot")
+    command(tmp_path, compiler, "main.cpp", *options, "-lingot", "-Wl,--allow-shlib-undefined")
     command(tmp_path, "./a.out")
     assert (tmp_path / "model.ingot").exists()
