@@ -151,6 +151,9 @@ class Backend final : public plan::Backend {
     plan::Target target;
     if (float_type) target.float_type = std::move(float_type);
     target.parallel_rows = threads_;
+    target.multiplies_8_bits = [](const ir::Node& anchor) {
+      return narrow::has_kernel(anchor, anchor.inputs[0]->dtype);
+    };
     target.accepts = [](const ir::Node& anchor, int position, const plan::Operand& operand) {
       return has_usable_strides(anchor.primitive, position, operand);
     };

@@ -6,20 +6,6 @@ namespace {
 using plan::Expr;
 using plan::ExprId;
 
-Tiling matrix_tiling(const Binding& binding, int64_t block_columns) {
-  const plan::Group& group = binding.group;
-  const int column_axes = group.as<plan::MatMul>() ? group.as<plan::MatMul>()->column_axes
-                                                   : group.as<plan::Conv>()->column_axes;
-  Tiling tiling{binding(group.extents)};
-  const auto rank = static_cast<int>(group.extents.size());
-  for (int axis = 0; axis < rank; ++axis) {
-    (axis < rank - column_axes ? tiling.rows : tiling.columns).push_back(axis);
-  }
-  tiling.tile_columns = block_columns;
-  tiling.tile_rows = std::max<int64_t>(4, tile_elements(group, tiling.columns) / block_columns);
-  return tiling;
-}
-
 /// The address of an access, if it is to a plain F32 matrix.
 std::optional<Address> as_matrix(const Binding& binding, const Tiling& tiling,
                                  const plan::Access& access) {
@@ -40,6 +26,20 @@ simd::Matrix<T> matrix_at(const std::optional<Address>& address, const Frame& fr
 }
 
 }  // namespace
+
+Tiling matrix_tiling(const Binding& binding, int64_t block_columns) {
+  const plan::Group& group = binding.group;
+  const int column_axes = group.as<plan::MatMul>() ? group.as<plan::MatMul>()->column_axes
+                                                   : group.as<plan::Conv>()->column_axes;
+  Tiling tiling{binding(group.extents)};
+  const auto rank = static_cast<int>(group.extents.size());
+  for (int axis = 0; axis < rank; ++axis) {
+    (axis < rank - column_axes ? tiling.rows : tiling.columns).push_back(axis);
+  }
+  tiling.tile_columns = block_columns;
+  tiling.tile_rows = std::max<int64_t>(4, tile_elements(group, tiling.columns) / block_columns);
+  return tiling;
+}
 
 Epilogue::Epilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch) {
   Tiling tiling = matrix_tiling(binding, block_columns);

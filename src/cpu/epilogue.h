@@ -6,6 +6,9 @@
 
 namespace ingot::cpu {
 
+/// A contraction's result as a matrix with a row for each pixel.
+Tiling matrix_tiling(const Binding& binding, int64_t block_columns);
+
 /// What becomes of a contraction's sums, seen as a matrix with a row for each pixel. The kernel
 /// adds a bias and a residual and clamps while the sums are in registers, and if nothing else
 /// remains it writes the result directly. Otherwise a Program finishes each block.

@@ -14,6 +14,7 @@ std::unique_ptr<Step> make_step(const Binding& binding, const std::optional<Weig
   if (group.as<plan::Attention>()) return make_attention_step(binding);
   if (group.as<plan::Opaque>()) return make_opaque_step(binding);
   if (!weights) return make_gemm_step(binding, nullptr);
+  if (weights->narrow) return narrow::make_step(binding, *weights->narrow);
   if (weights->method == Weights::Method::Gemm) return make_gemm_step(binding, &*weights);
   if (weights->method == Weights::Method::Depthwise) return make_depthwise_step(binding, *weights);
   return make_winograd_step(binding, *weights);

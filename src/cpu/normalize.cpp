@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/narrow/narrow.h"
 #include "ir/ops.h"
 
 namespace ingot::cpu {
@@ -142,7 +143,9 @@ class Normalizer {
   void prepare_contraction(Group& group, const ir::Primitive& anchor, Operand& x, Operand& w,
                            const ir::Shape& result) {
     const DType dtype = group.operand_type;
+    if (narrow::has_kernel(group) && has_usable_strides(anchor, 0, x)) return;
     if (runs_as_f32(dtype)) {
+      group.operand_type = DType::F32;
       prepare(anchor, 0, x);
       if (!w.constant) return prepare(anchor, 1, w);
       w.constant = ir::cast(ir::cast(w.constant, dtype), DType::F32);

@@ -14,8 +14,8 @@ struct NormalizedSchedule {
 };
 
 /// Leaves the kernels only anchors whose operands are F32 with usable strides, or constant F32
-/// weights. Others get copies, and integer or F64 contractions become Opaque groups. A Scan whose
-/// group has three extents runs along the middle one.
+/// weights, and those that have a narrow kernel. Others get copies, and integer or F64 contractions
+/// become Opaque groups. A Scan whose group has three extents runs along the middle one.
 NormalizedSchedule normalize_anchors(const plan::Schedule& schedule);
 
 }  // namespace ingot::cpu

@@ -6,6 +6,7 @@
 
 #include "cpu/conv_shape.h"
 #include "cpu/simd/simd.h"
+#include "ir/ops.h"
 #include "support/hash.h"
 
 namespace ingot::cpu {
@@ -167,6 +168,8 @@ std::shared_ptr<void> WeightStore::plain(const ir::Value& constant) {
 }
 
 Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand) {
+  if (narrow::has_kernel(binding.group))
+    return {.narrow = packed_narrow(binding, operand.constant)};
   Weights weights = choose_method(binding);
   const Method method = weights.method;
   const simd::WinogradScheme* scheme = weights.scheme;
@@ -206,6 +209,21 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
   }
   weights.data = std::static_pointer_cast<const float>(insert(key, data, floats * sizeof(float)));
   return weights;
+}
+
+std::shared_ptr<const narrow::Weights> WeightStore::packed_narrow(const Binding& binding,
+                                                                  const ir::Value& constant) {
+  const narrow::Packing packing = narrow::choose_packing(binding);
+  std::shared_ptr<void> weights = find(packing.key);
+  if (!weights) {
+    size_t taken = 0;
+    weights = packing.pack(evaluate(cast(constant, weight_type(binding.group))), [&](size_t bytes) {
+      const std::scoped_lock lock(mutex_);
+      return slabs_.allocate(taken = bytes);
+    });
+    weights = insert(packing.key, std::move(weights), taken);
+  }
+  return std::static_pointer_cast<const narrow::Weights>(weights);
 }
 
 std::shared_ptr<float> WeightStore::allocate(int64_t floats) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "cpu/memory.h"
+#include "cpu/narrow/narrow.h"
 #include "cpu/simd/simd.h"
 #include "cpu/step.h"
 #include "plan/backend.h"
@@ -22,6 +23,8 @@ struct Weights {
   /// So many groups of a Conv, each too narrow for a vector, act as one with zeros between them.
   int64_t merged_groups = 1;
   std::shared_ptr<const float> data;
+  /// If set, it stands for all of the above.
+  std::shared_ptr<const narrow::Weights> narrow;
 };
 
 /// The floats in the panels of a matrix.
@@ -48,6 +51,8 @@ class WeightStore {
   };
 
   Tensor evaluate(const ir::Value& constant) const;
+  std::shared_ptr<const narrow::Weights> packed_narrow(const Binding& binding,
+                                                       const ir::Value& constant);
   std::shared_ptr<float> allocate(int64_t floats);
   std::shared_ptr<void> find(uint64_t key) const;
   /// Returns the data of another thread that came first, or else `data`.

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/narrow/multiplier.h"
+
+/// The product on AMX, over a type `Tiles` that stands for its instructions.
+namespace ingot::cpu::narrow {
+
+/// Each of the eight tiles has 16 rows of 16 lanes.
+constexpr int64_t kTileSide = 16;
+constexpr int64_t kTileRowBytes = 64;
+
+/// Tiles 0 to 3 hold sums, 4 and 5 rows of a, and 6 and 7 columns of b.
+template <class Tiles, bool kIsTall, bool kIsWide>
+void multiply_patch(const Product& product, int64_t row, int64_t column, const std::byte*& upcoming,
+                    int64_t lines_each_step) {
+  constexpr int64_t kPanelBytes = (kIsWide ? 2 : 1) * kTileRowBytes;
+  const int32_t* starts = product.starts + column;
+  Tiles::template load<0>(starts, 0);
+  if (kIsWide) Tiles::template load<1>(starts + kTileSide, 0);
+  if (kIsTall) Tiles::template load<2>(starts, 0);
+  if (kIsTall && kIsWide) Tiles::template load<3>(starts + kTileSide, 0);
+
+  const int64_t a_bytes = product.a_bytes;
+  const std::byte* a = product.a + row * a_bytes;
+  const std::byte* b = product.b + column * product.steps * 4;
+  for (int64_t left = product.steps; left > 0; left -= kTileSide) {
+    Tiles::template load<4>(a, a_bytes);
+    Tiles::template load<6>(b, kPanelBytes);
+    Tiles::template multiply<0, 4, 6>();
+    if (kIsWide) {
+      Tiles::template load<7>(b + kTileRowBytes, kPanelBytes);
+      Tiles::template multiply<1, 4, 7>();
+    }
+    if (kIsTall) {
+      Tiles::template load<5>(a + kTileSide * a_bytes, a_bytes);
+      Tiles::template multiply<2, 5, 6>();
+      if (kIsWide) Tiles::template multiply<3, 5, 7>();
+    }
+    for (int64_t i = 0; i < lines_each_step; ++i, upcoming += kTileRowBytes) {
+      __builtin_prefetch(upcoming, 0, 2);
+    }
+    a += kTileRowBytes;
+    b += kTileSide * kPanelBytes;
+  }
+
+  const int64_t sums_bytes = product.sums_stride * 4;
+  int32_t* upper = product.sums + row * product.sums_stride + column;
+  int32_t* lower = upper + kTileSide * product.sums_stride;
+  Tiles::template store<0>(upper, sums_bytes);
+  if (kIsWide) Tiles::template store<1>(upper + kTileSide, sums_bytes);
+  if (kIsTall) Tiles::template store<2>(lower, sums_bytes);
+  if (kIsTall && kIsWide) Tiles::template store<3>(lower + kTileSide, sums_bytes);
+}
+
+template <class Tiles>
+void multiply_tiles(const Product& product) {
+  constexpr int64_t kPatch = 2 * kTileSide;
+  constexpr std::array kPatches = {
+      multiply_patch<Tiles, false, false>, multiply_patch<Tiles, false, true>,
+      multiply_patch<Tiles, true, false>, multiply_patch<Tiles, true, true>};
+  const auto patches = [](int64_t extent) { return (extent + kPatch - 1) / kPatch; };
+  const int64_t steps =
+      patches(product.rows) * patches(product.columns) * product.steps / kTileSide;
+  const int64_t lines_each_step = (product.upcoming_bytes / kTileRowBytes + steps - 1) / steps;
+  const std::byte* upcoming = product.upcoming;
+  for (int64_t row = 0; row < product.rows; row += kPatch) {
+    for (int64_t column = 0; column < product.columns; column += kPatch) {
+      const bool is_tall = product.rows - row > kTileSide;
+      const bool is_wide = product.columns - column > kTileSide;
+      kPatches[2 * is_tall + is_wide](product, row, column, upcoming, lines_each_step);
+    }
+  }
+}
+
+template <class Tiles>
+constexpr Multiplier tile_multiplier(const char* name, Multiplier::Kind kind) {
+  return {.name = name,
+          .kind = kind,
+          .lanes = kTileSide,
+          .panel_width = 2 * kTileSide,
+          .step_unit = kTileSide,
+          .row_unit = kTileSide,
+          .block_rows = 2 * kTileSide,
+          .products_per_cycle = kind == Multiplier::Kind::U8ByI8 ? 700.0 : 350.0,
+          .multiply = multiply_tiles<Tiles>,
+          .begin = Tiles::begin,
+          .end = Tiles::end};
+}
+
+}  // namespace ingot::cpu::narrow
