@@ -179,6 +179,12 @@ class Backend final : public plan::Backend {
 
 }  // namespace
 
+bool multiplies_bf16() { return narrow::multiplies_bf16(); }
+
+DType fastest_type(const ir::Node& node, DType allowed) {
+  return allowed == DType::BF16 && narrow::prefers_bf16(node) ? allowed : DType::F32;
+}
+
 std::shared_ptr<plan::Backend> make_backend(plan::BackendOptions options) {
   return std::make_shared<Backend>(std::move(options));
 }

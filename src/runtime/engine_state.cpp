@@ -3,6 +3,7 @@
 #include <ingot/error.h>
 #include <sys/mman.h>
 
+#include "cpu/backend.h"
 #include "runtime/constants.h"
 #include "runtime/overflow.h"
 #include "runtime/session.h"
@@ -12,6 +13,11 @@
 namespace ingot::runtime {
 namespace {
 
+bool multiplies_bf16_on_cpu(const Placement& placement, const Settings& settings) {
+  return !placement.has_narrow_types() && FloatTypes(settings).may_use(DType::BF16) &&
+         cpu::multiplies_bf16();
+}
+
 /// Each takes a compilation, so data that keeps growing ends in FP32 throughout.
 constexpr int kMostPartialWidenings = 3;
 
@@ -19,7 +25,9 @@ Precision precision_on(const Placement& placement, const Settings& settings) {
   if (settings.precision == Precision::Int8) return Precision::Int8;
   const bool needs_gpu =
       settings.precision == Precision::Tf32 || settings.precision == Precision::Fp8;
-  const bool is_lacking = needs_gpu ? placement.device == Device() : !placement.has_narrow_types();
+  const bool has_type = placement.has_narrow_types() ||
+                        (settings.precision == Precision::Bf16 && cpu::multiplies_bf16());
+  const bool is_lacking = needs_gpu ? placement.device == Device() : !has_type;
   return is_lacking || settings.widening.everything ? Precision::Fp32 : settings.precision;
 }
 
@@ -82,11 +90,14 @@ std::shared_ptr<Program> EngineState::program() const {
 }
 
 void EngineState::install(Widening widening) {
-  if (!placement_.has_narrow_types()) widening.everything = true;
-  auto program = std::make_shared<Program>(
-      importer_, backend_, FloatTypes(settings_.precision, settings_.pins, std::move(widening)),
-      Program::Options{settings_.workspace_size, settings_.disabled_ops,
-                       settings_.min_subgraph_size, placement_.threads});
+  const bool has_bf16 = multiplies_bf16_on_cpu(placement_, settings_);
+  if (!placement_.has_narrow_types() && !has_bf16) widening.everything = true;
+  FloatTypes types(settings_.precision, settings_.pins, std::move(widening));
+  if (has_bf16) types.fit_to_cpu();
+  auto program =
+      std::make_shared<Program>(importer_, backend_, std::move(types),
+                                Program::Options{settings_.workspace_size, settings_.disabled_ops,
+                                                 settings_.min_subgraph_size, placement_.threads});
   const std::scoped_lock lock(mutex_);
   program_.swap(program);
   current_ = program_.get();

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "cpu/backend.h"
 #include "runtime/tensors.h"
 
 namespace ingot::runtime {
@@ -92,7 +93,8 @@ FloatTypes::FloatTypes(const Settings& settings)
 }
 
 DType FloatTypes::operator()(const ir::Node& node) const {
-  return node.origin ? of(*node.origin) : float_type_of(usual_);
+  const DType allowed = node.origin ? of(*node.origin) : float_type_of(usual_);
+  return is_for_cpu_ ? cpu::fastest_type(node, allowed) : allowed;
 }
 
 Precision FloatTypes::precision_of(const ir::Origin& origin) const {

@@ -27,6 +27,9 @@ class FloatTypes {
   explicit FloatTypes(const Settings& settings);
   FloatTypes(Precision precision, std::vector<LayerPrecision> pins, Widening widening);
 
+  /// Leaves nodes only the types that pay on this machine's CPU.
+  void fit_to_cpu() { is_for_cpu_ = true; }
+
   DType operator()(const ir::Node& node) const;
   DType of(const ir::Origin& origin) const { return float_type_of(precision_of(origin)); }
   Precision precision_of(const ir::Origin& origin) const;
@@ -39,6 +42,7 @@ class FloatTypes {
   Precision usual_;
   std::vector<LayerPrecision> pins_;
   Widening widening_;
+  bool is_for_cpu_ = false;
 };
 
 }  // namespace ingot::runtime
