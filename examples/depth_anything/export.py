@@ -1,23 +1,25 @@
-"""Export a Depth-Anything V2 checkpoint in transformers' format to ONNX of dynamic size.
+"""Export a Depth-Anything V2 checkpoint (vits, vitb or vitl) to ONNX of dynamic size.
 
+    python export.py depth_anything_v2_metric_hypersim_vits.pth depth.onnx --weights hypersim
     python export.py depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf depth.onnx
 
-The checkpoint's config gives the encoder (vits, vitb or vitl) and the range of a metric model:
-20 m for Hypersim weights and 80 m for VKITTI. Needs PyTorch and transformers.
+A .pth file does not say what it was trained on, so `--weights` must: hypersim reaches 20 m, vkitti
+80 m, and relative has no unit. Needs PyTorch and transformers.
 """
 
-import sys
+import argparse
 
 import torch
+from original import MAX_DEPTH, load_original
 from transformers import DepthAnythingForDepthEstimation
 
 
 class AnySize(torch.nn.Module):
     """The stock head passes the size through `int()`, which would freeze it in the export."""
 
-    def __init__(self, checkpoint: str) -> None:
+    def __init__(self, net: DepthAnythingForDepthEstimation) -> None:
         super().__init__()
-        self.net = DepthAnythingForDepthEstimation.from_pretrained(checkpoint)
+        self.net = net
 
     def forward(self, rgb: torch.Tensor) -> torch.Tensor:
         net, head = self.net, self.net.head
@@ -27,14 +29,23 @@ class AnySize(torch.nn.Module):
         return head.activation2(head.conv3(head.conv2(x).relu()))[:, 0] * head.max_depth
 
 
-if __name__ == "__main__":
-    checkpoint, output = sys.argv[1:]
-    torch.onnx.export(
-        AnySize(checkpoint).eval(),
-        (torch.zeros(1, 3, 518, 518),),
-        output,
-        input_names=["rgb"],
-        output_names=["depth"],
-        dynamic_axes={"rgb": {0: "batch", 2: "height", 3: "width"}},
-        dynamo=False,
-    )
+parser = argparse.ArgumentParser(usage=__doc__)
+parser.add_argument("checkpoint")
+parser.add_argument("output")
+parser.add_argument("--weights", choices=list(MAX_DEPTH))
+args = parser.parse_args()
+if args.checkpoint.endswith(".pth") != bool(args.weights):
+    parser.error("--weights goes with a .pth file, and only with one")
+if args.weights:
+    network = load_original(args.checkpoint, args.weights)
+else:
+    network = DepthAnythingForDepthEstimation.from_pretrained(args.checkpoint)
+torch.onnx.export(
+    AnySize(network).eval().requires_grad_(False),
+    (torch.zeros(1, 3, 140, 182),),
+    args.output,
+    input_names=["rgb"],
+    output_names=["depth"],
+    dynamic_axes={"rgb": {0: "batch", 2: "height", 3: "width"}},
+    dynamo=False,
+)

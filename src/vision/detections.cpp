@@ -45,7 +45,8 @@ struct DecodedYolo {
   int64_t boxes() const { return std::ranges::max(output.shape()); }
   int64_t fields() const { return std::ranges::min(output.shape()); }
 
-  /// The `count` best of all boxes, with whether NMS keeps them.
+  /// The `count` most promising of all boxes, best first, with whether NMS keeps them. The last
+  /// row ends in a ceiling on the scores of all the others.
   ir::Graph best_rows(const Dim& all, const Dim& count) const {
     const Value input =
         ir::input(0, output.dtype(), is_v8() ? ir::Shape{fields(), all} : ir::Shape{all, fields()});
@@ -54,18 +55,28 @@ struct DecodedYolo {
     const auto classes = [&](const Value& x) {
       return slice(x, 1, first_class, fields() - first_class);
     };
-    Value scores = reduce(ReduceOp::Max, classes(rows), {1});
-    if (!is_v8()) scores = scores * slice(rows, 1, 4, 1);
-    const Value order = slice(arg_sort(reshape(scores, {all}), true), 0, 0, count);
-    const Value best = onnx::take(rows, order, 0), corners = corners_of(best);
+    const auto scores_of = [&](const Value& x) {
+      const Value likelihood = reduce(ReduceOp::Max, classes(x), {1});
+      return is_v8() ? likelihood : likelihood * slice(x, 1, 4, 1);
+    };
+    const auto order_by = [&](const Value& column) {
+      return slice(arg_sort(onnx::squeeze(column, 1), true), 0, 0, count);
+    };
+    // No score exceeds its objectness, which is much less to read.
+    const Value promise = is_v8() ? scores_of(rows) : slice(rows, 1, 4, 1);
+    const Value order = order_by(promise);
+    Value best = onnx::take(rows, order, 0);
+    if (!is_v8()) best = onnx::take(best, order_by(scores_of(best)), 0);
+    const Value corners = corners_of(best);
     const Value labels = reduce(ReduceOp::ArgMax, classes(best), {1});
     const Value kept =
         onnx::suppress_by_class(onnx::unsqueeze(corners, 0), reshape(labels, {1, count}),
                                 ir::iota(fields() - first_class), ir::scalar(kIouThreshold));
-    return {{input},
-            {ir::concat({corners, onnx::take(scores, order, 0), cast(labels, DType::F32),
-                         cast(reshape(kept, {count, 1}), DType::F32)},
-                        1)}};
+    return {
+        {input},
+        {ir::concat({corners, scores_of(best), cast(labels, DType::F32),
+                     cast(reshape(kept, {count, 1}), DType::F32), onnx::take(promise, order, 0)},
+                    1)}};
   }
 
   Routine routine() const {
@@ -151,11 +162,9 @@ Detections from_decoded_yolo(const DecodedYolo& yolo, Routines& routines, float 
           "detect found a score above 1, so the output holds raw logits; describe them with "
           "--detection-head");
     }
-    const float lowest = rows.values<float>().last(rows.shape()[1])[kScore];
-    if (count == most || lowest <= threshold || found.size() >= kMostBoxes) {
-      found.resize(std::min(found.size(), kMostBoxes));
-      return found;
-    }
+    found.resize(std::min(found.size(), kMostBoxes));
+    const float to_beat = found.size() == kMostBoxes ? found.back().score : threshold;
+    if (count == most || rows.values<float>().back() <= to_beat) return found;
   }
 }
 

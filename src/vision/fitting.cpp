@@ -16,8 +16,8 @@ using ir::Value;
 
 /// An antialiased filter's run holds all its taps as long as the picture shrinks by at most half.
 int run_of(Filter filter) {
-  if (filter.interpolation == Interpolation::Nearest) return 1;
-  return (filter.interpolation == Interpolation::Bicubic ? 4 : 2) * (filter.antialias ? 2 : 1);
+  const int taps = plain_taps(filter.interpolation);
+  return filter.antialias && taps > 1 ? 2 * taps : taps;
 }
 
 /// int32 with a column for each of the input's pixels along the axis. The first row is 0 for

@@ -98,18 +98,22 @@ bool PictureInput::has_one_size() const {
 
 std::pair<int64_t, int64_t> PictureInput::width_and_height(const Image& image) const {
   const bool resized = settings_.resize != Resize::None;
-  double zoom = 1;
-  if (resized && settings_.short_side > 0) {
-    const auto [low, high] = std::minmax<double>({1.0 * image.width(), 1.0 * image.height()});
-    zoom = std::min(settings_.short_side / low, settings_.long_side / high);
+  const auto [low, high] = std::minmax<double>({1.0 * image.width(), 1.0 * image.height()});
+  double short_side = low;
+  if (settings_.short_side > 0) {
+    short_side = std::min<double>(settings_.short_side, settings_.long_side * low / high);
+    const double other = settings_.short_side * low / high;
+    if (settings_.scales_least && std::abs(low - other) < std::abs(low - short_side))
+      short_side = other;
   }
   const auto extent = [&](const Axis& axis, int preferred, int own) -> int64_t {
     if (!axis.is_free()) return axis.extent;
     if (!resized) return own;
     if (preferred > 0) return preferred;
-    if (settings_.multiple == 1)
-      return std::max<int64_t>(static_cast<int64_t>(own * zoom + 1e-6), 1);
-    return std::max(std::lrint(own * zoom / settings_.multiple), 1L) * settings_.multiple;
+    const double exact = short_side * own / low;
+    // As in transformers, the long side is truncated where the short one is rounded.
+    if (settings_.multiple == 1 && own > low) return static_cast<int64_t>(exact);
+    return std::max(std::lrint(exact / settings_.multiple), 1L) * settings_.multiple;
   };
   return {extent(width_, settings_.width, image.width()),
           extent(height_, settings_.height, image.height())};

@@ -4,6 +4,7 @@
 #include <ingot/vision.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "onnx/ops/tools.h"
@@ -22,6 +23,7 @@ struct Map {
   Tensor tensor;
   bool channels_last = false;
   int64_t channels = 1, height = 0, width = 0;
+  Interpolation interpolation = Interpolation::Bilinear;
 
   bool holds_labels() const { return !is_float(tensor.dtype()); }
   bool suits_depth() const { return !holds_labels() && channels == 1; }
@@ -38,40 +40,53 @@ std::optional<Map> find_map(const Outputs& outputs) {
     map.height = shape[rows];
     map.width = shape[rows + 1];
     map.channels = tensor.size() / (map.height * map.width);
+    if (map.holds_labels()) map.interpolation = Interpolation::Nearest;
+    if (map.suits_depth() && outputs.network->input().settings().has_cubic_depth)
+      map.interpolation = Interpolation::Bicubic;
     return map;
   }
   return std::nullopt;
 }
 
+/// Where the centre of one of the picture's pixels lies among a map's, unless a crop hid it.
+std::optional<double> position_in_map(int pixel, const AxisPlacement& axis, int64_t extent) {
+  const double in_input = axis.to_input(pixel + 0.5), input = static_cast<double>(axis.input);
+  if (in_input < 0 || in_input > input) return std::nullopt;
+  return in_input * static_cast<double>(extent) / input - 0.5;
+}
+
 std::vector<Sample> samples_along(const AxisPlacement& axis, int64_t extent) {
-  const auto input = static_cast<double>(axis.input), cells = static_cast<double>(extent);
+  const int last = static_cast<int>(extent) - 1;
   std::vector<Sample> samples(axis.picture);
   for (int i = 0; i < axis.picture; ++i) {
-    const double in_input = axis.to_input(i + 0.5);
-    const double position = std::clamp(in_input * cells / input - 0.5, 0.0, cells - 1);
+    const std::optional<double> seen = position_in_map(i, axis, extent);
+    const double position = std::clamp<double>(seen.value_or(0), 0, last);
     const int low = static_cast<int>(position);
-    samples[i] = {low, std::min(low + 1, static_cast<int>(extent) - 1),
-                  static_cast<float>(position - low), in_input >= 0 && in_input <= input};
+    samples[i] = {low, std::min(low + 1, last), static_cast<float>(position - low),
+                  seen.has_value()};
   }
   return samples;
 }
 
-/// For each of the picture's rows and then its columns: two of the map's, and their weights, which
-/// are NaN where a crop hid it. For labels the first is the nearest.
+/// For each of the picture's rows and then its columns: the map's that make it, and their weights,
+/// which are NaN where a crop hid it.
 std::vector<Tensor> tables_for(const Map& map, const Placement& placement) {
-  const Shape shape{int64_t{placement.y.picture} + placement.x.picture, 2};
+  const int taps = plain_taps(map.interpolation);
+  const Shape shape{int64_t{placement.y.picture} + placement.x.picture, taps};
   std::vector<Tensor> tables{{DType::I32, shape}, {DType::F32, shape}};
-  int32_t* cell = tables[0].values<int32_t>().data();
-  float* weight = tables[1].values<float>().data();
-  for (const auto& axis :
-       {samples_along(placement.y, map.height), samples_along(placement.x, map.width)}) {
-    for (const Sample& sample : axis) {
-      const float fraction =
-          sample.seen ? sample.fraction : std::numeric_limits<float>::quiet_NaN();
-      *cell++ = map.holds_labels() && fraction >= 0.5F ? sample.high : sample.low;
-      *cell++ = sample.high;
-      *weight++ = 1 - fraction;
-      *weight++ = fraction;
+  int32_t* cells = tables[0].values<int32_t>().data();
+  float* weights = tables[1].values<float>().data();
+  for (const auto& [axis, extent] :
+       {std::pair(placement.y, map.height), {placement.x, map.width}}) {
+    for (int pixel = 0; pixel < axis.picture; ++pixel) {
+      const std::optional<double> position = position_in_map(pixel, axis, extent);
+      const int first = static_cast<int>(std::floor(position.value_or(0) + 1 - taps / 2.0));
+      for (int cell = first; cell < first + taps; ++cell) {
+        *cells++ = std::clamp(cell, 0, static_cast<int>(extent) - 1);
+        *weights++ =
+            position ? static_cast<float>(weight_at(cell - *position, {map.interpolation, false}))
+                     : std::numeric_limits<float>::quiet_NaN();
+      }
     }
   }
   return tables;
@@ -85,24 +100,26 @@ class MapGraph {
         inputs_{ir::input(0, map.tensor.dtype(),
                           map.channels_last ? ir::Shape{sizes[0], sizes[1], map.channels}
                                             : ir::Shape{map.channels, sizes[0], sizes[1]}),
-                ir::input(1, DType::I32, {sizes[2] + sizes[3], 2}),
-                ir::input(2, DType::F32, {sizes[2] + sizes[3], 2})},
-        values_(cast(map.channels_last ? inputs_[0] : transpose(inputs_[0], {1, 2, 0}),
-                     map.holds_labels() ? DType::I32 : DType::F32)) {}
+                ir::input(1, DType::I32, {sizes[2] + sizes[3], plain_taps(map.interpolation)}),
+                ir::input(2, DType::F32, {sizes[2] + sizes[3], plain_taps(map.interpolation)})},
+        values_(
+            cast(map.channels_last ? inputs_[0] : transpose(inputs_[0], {1, 2, 0}), DType::F32)) {}
 
-  ir::Graph depth() const { return finish(interpolated(values_)); }
+  ir::Graph depth() const { return finish(interpolated_plane()); }
 
   ir::Graph nearest_label() const {
-    const auto nearest = [&](int axis) { return onnx::pick(cells(axis), 1, 0); };
-    return classes(onnx::take(onnx::take(values_, nearest(0), 0), nearest(1), 1));
+    Value labels = plane();
+    for (const int axis : {1, 0})
+      labels = hide(onnx::take(labels, onnx::pick(cells(axis), 1, 0), axis), axis);
+    return finish(cast(labels, DType::I32));
   }
 
   ir::Graph foreground() const {
-    const Value excess = onnx::maximum(values_ * -1, values_ - 1);
+    const Value excess = onnx::maximum(plane() * -1, plane() - 1);
     const Value most = reduce(ReduceOp::Max, reduce(ReduceOp::Max, excess, {1}), {0});
     const Value threshold =
         select(onnx::at_most(most, ir::scalar(0)), ir::scalar(0.5), ir::scalar(0));
-    return classes(onnx::less(threshold, interpolated(values_)));
+    return classes(onnx::less(threshold, interpolated_plane()));
   }
 
   ir::Graph best_class() const {
@@ -110,7 +127,8 @@ class MapGraph {
     constexpr int kVector = 8;
     const Dim& count = values_->shape[2];
     const Value order = onnx::clamp_index(ir::iota(ceil_div(count, kVector) * kVector), count);
-    return classes(reduce(ReduceOp::ArgMax, interpolated(onnx::take(values_, order, 2)), {2}));
+    const Value logits = stretched(stretched(onnx::take(values_, order, 2), 0), 1);
+    return classes(onnx::squeeze(reduce(ReduceOp::ArgMax, logits, {2}), 2));
   }
 
  private:
@@ -119,22 +137,25 @@ class MapGraph {
   }
   Value cells(int axis) const { return cast(part(inputs_[1], axis), DType::I64); }
   Value weights(int axis) const { return part(inputs_[2], axis); }
+  Value plane() const { return onnx::squeeze(values_, 2); }
 
-  Value interpolated(const Value& x) const {
-    return resample(resample(x, cells(0), weights(0), 0), cells(1), weights(1), 1);
+  Value stretched(const Value& x, int axis) const {
+    return resample(x, cells(axis), weights(axis), axis);
+  }
+
+  /// The view between the two steps keeps them apart, so that the larger blends whole rows.
+  Value interpolated_plane() const { return stretched(onnx::squeeze(stretched(values_, 1), 2), 0); }
+
+  Value hide(const Value& labels, int axis) const {
+    const Value weight = onnx::along(onnx::pick(weights(axis), 1, 0), axis, 2);
+    return select(unary(ir::ScalarOp::IsNan, weight), onnx::like(-1, labels), labels);
   }
 
   ir::Graph classes(const Value& found) const {
-    const auto first_weight = [&](int axis) {
-      return onnx::along(onnx::pick(weights(axis), 1, 0), axis, 3);
-    };
-    return finish(select(unary(ir::ScalarOp::IsNan, first_weight(0) + first_weight(1)),
-                         ir::scalar(-1, DType::I32), cast(found, DType::I32)));
+    return finish(cast(hide(hide(cast(found, DType::F32), 0), 1), DType::I32));
   }
 
-  ir::Graph finish(const Value& result) const {
-    return {inputs_, {reshape(result, {sizes_[2], sizes_[3]})}};
-  }
+  ir::Graph finish(const Value& result) const { return {inputs_, {result}}; }
 
   std::span<const Dim> sizes_;
   std::vector<Value> inputs_;
@@ -158,9 +179,8 @@ Routine segment_routine(const Map& map) {
 
 Tensor run(const Routine& routine, const Map& map, const Outputs& outputs) {
   const Placement& placement = outputs.placement;
-  std::vector<Tensor> inputs =
-      outputs.network->map_tables().get({placement, map.height, map.width, map.holds_labels()},
-                                        [&] { return tables_for(map, placement); });
+  std::vector<Tensor> inputs = outputs.network->map_tables().get(
+      {placement, map.height, map.width}, [&] { return tables_for(map, placement); });
   inputs.insert(inputs.begin(), map.tensor);
   const std::array<int64_t, 4> sizes{map.height, map.width, placement.y.picture,
                                      placement.x.picture};

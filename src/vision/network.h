@@ -25,8 +25,8 @@ class Network : public std::enable_shared_from_this<Network> {
   /// On a GPU, and on a CPU that is to round as a GPU would, graphs do all the work on pixels.
   bool uses_graphs_only() const;
   Routines& routines() { return routines_; }
-  /// By the picture's placement, the map's height and width, and whether it holds labels.
-  using MapKey = std::tuple<Placement, int64_t, int64_t, bool>;
+  /// By the picture's placement, and the map's height and width.
+  using MapKey = std::tuple<Placement, int64_t, int64_t>;
   LatestTables<MapKey>& map_tables() { return map_tables_; }
 
   /// Compiles the routines that the engine's outputs suit.

@@ -10,14 +10,6 @@
 namespace ingot::vision {
 namespace {
 
-double weight_at(double distance, Filter filter) {
-  const double x = std::abs(distance);
-  if (filter.interpolation == Interpolation::Bilinear) return std::max(1 - x, 0.0);
-  const double a = filter.antialias ? -0.5 : -0.75;
-  if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
-  return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
-}
-
 Taps taps_for(int64_t position, double step, int extent, Filter filter) {
   const double centre = (static_cast<double>(position) + 0.5) * step;
   if (filter.interpolation == Interpolation::Nearest) {
@@ -112,6 +104,14 @@ void resample_band(const Image& image, std::span<const Taps> across, std::span<c
 }
 
 }  // namespace
+
+double weight_at(double distance, Filter filter) {
+  const double x = std::abs(distance);
+  if (filter.interpolation == Interpolation::Bilinear) return std::max(1 - x, 0.0);
+  const double a = filter.antialias ? -0.5 : -0.75;
+  if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+}
 
 std::vector<Taps> taps_along(int extent, Extract extract, Filter filter) {
   const double step = extent / static_cast<double>(extract.scaled);

@@ -12,6 +12,16 @@ struct Filter {
   bool antialias = true;
 };
 
+/// How many pixels a filter blends where it is not widened.
+constexpr int plain_taps(Interpolation interpolation) {
+  return interpolation == Interpolation::Nearest    ? 1
+         : interpolation == Interpolation::Bilinear ? 2
+                                                    : 4;
+}
+
+/// Of a pixel at that distance, for a bilinear or bicubic filter.
+double weight_at(double distance, Filter filter);
+
 /// The part of one axis that is wanted: `count` pixels from `first`, once it is `scaled` long.
 struct Extract {
   int64_t scaled;

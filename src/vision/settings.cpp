@@ -16,8 +16,8 @@ namespace ingot::vision {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Filter, interpolation, antialias)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, mean, std, scale, bgr, resize, filter,
                                                 crop_share, height, width, short_side, long_side,
-                                                multiple, labels, detection_head,
-                                                detection_threshold)
+                                                multiple, scales_least, has_cubic_depth, labels,
+                                                detection_head, detection_threshold)
 
 namespace {
 
@@ -135,6 +135,7 @@ void apply_size(const json& config, Settings& settings) {
   } else if (by_short_side || entry(config, "keep_aspect_ratio", false)) {
     settings.height = settings.width = 0;
     settings.short_side = height;
+    settings.scales_least = !by_short_side;
     settings.long_side = entry(size, "longest_edge", entry(config, "max_size", 4 * height));
   }
 }
@@ -152,6 +153,9 @@ void apply_preprocessor_config(const json& config, Settings& settings) {
   if (filter == pillow_filters.end())
     throw ModelError("resample must be 0 (nearest), 2 (bilinear) or 3 (bicubic)");
   settings.filter = {filter->second, true};
+  const std::string kind =
+      entry(config, "image_processor_type", entry(config, "feature_extractor_type", ""));
+  settings.has_cubic_depth = kind.starts_with("DPT");
   if (entry(config, "do_resize", true)) {
     apply_size(config, settings);
   } else {

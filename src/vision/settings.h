@@ -29,6 +29,11 @@ struct Settings {
   int short_side = 0;
   int long_side = 0;
   int multiple = 1;
+  /// The long side takes the place of the short one where that is the smaller change of scale.
+  bool scales_least = false;
+
+  /// As transformers' depth models do, bring a map to the picture's size with a bicubic filter.
+  bool has_cubic_depth = false;
 
   std::vector<std::string> labels;
   std::string detection_head;  // The text of the prototxt.

@@ -76,7 +76,7 @@ def test_resizes_exactly_as_pillow_does(tmp_path, name, size):
 @pytest.mark.parametrize("size", [(16, 11), (80, 50)])
 @pytest.mark.parametrize(("name", "mode"), [("bilinear", "linear"), ("bicubic", "cubic")])
 def test_resizes_without_antialiasing(tmp_path, name, mode, size):
-    pixels = noise(53, 37) // 2 + 64  # Room for the cubic's overshoot.
+    pixels = noise(53, 37)
     options = ("--interpolation", name, "--no-antialias")
     got = seen(tmp_path, pixels, f"1,3,{size[1]},{size[0]}", *options)
     model = save_model(
@@ -87,7 +87,7 @@ def test_resizes_without_antialiasing(tmp_path, name, mode, size):
     )
     inputs = {"x": planes(pixels)[None].astype(np.float32)}
     (want,) = onnxruntime.InferenceSession(model).run(None, inputs)
-    np.testing.assert_allclose(got, want[0], atol=1.25)
+    np.testing.assert_allclose(got, want[0].clip(0, 255), atol=0.53)
 
 
 def test_takes_grey_and_channels_last_bytes(tmp_path):
@@ -110,6 +110,21 @@ def test_reads_a_hugging_face_config(tmp_path):
     got = seen(tmp_path, noise(61, 40), "1,3,H,W", "--preprocessor-config", "config.json")
     want = Image.fromarray(noise(61, 40)).resize((30, 20)).crop((7, 2, 23, 18))
     np.testing.assert_array_equal(got, planes((np.asarray(want) - [10, 20, 30]) / 2))
+
+
+@pytest.mark.parametrize(
+    ("config", "picture", "size"),
+    [
+        ({"size": {"shortest_edge": 80, "longest_edge": 133}}, (34, 25), (108, 80)),
+        ({"size": {"shortest_edge": 80, "longest_edge": 133}}, (192, 108), (133, 75)),
+        ({"size": 56, "keep_aspect_ratio": True, "ensure_multiple_of": 14}, (192, 108), (98, 56)),
+        ({"size": 56, "keep_aspect_ratio": True, "ensure_multiple_of": 14}, (34, 25), (56, 42)),
+    ],
+)
+def test_keeps_the_aspect_ratio_as_transformers_does(tmp_path, config, picture, size):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    got = seen(tmp_path, noise(*picture), "1,3,H,W", "--preprocessor-config", "config.json")
+    assert got.shape == (3, *size[::-1])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Classes, maps and boxes, against plain NumPy and Pillow."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 from vision_models import (
@@ -82,6 +83,20 @@ def test_depth_undoes_a_letterbox_and_marks_what_a_crop_hid(tmp_path, open_model
     assert np.isnan(cropped[:, :4]).all() and np.isnan(cropped[:, 12:]).all()
 
 
+def test_depth_is_bicubic_as_in_transformers(tmp_path, open_model):
+    (tmp_path / "dpt.json").write_text('{"image_processor_type": "DPTImageProcessor", "size": 64}')
+    depth = np.random.default_rng(0).normal(size=(1, 1, 9, 9)).astype(np.float32)
+    path = constant_outputs(tmp_path / "m.onnx", y=depth)
+    got = open_model(path, preprocessor_config=tmp_path / "dpt.json").depth(flat(0, 31, 5))
+    signature, body = (
+        "(float[1,1,9,9] x) => (float[1,1,5,31] y)",
+        'y = Resize<mode="cubic">(x, , , s)',
+    )
+    resize = save_model(tmp_path / "resize.onnx", signature, body, s=[1, 1, 5, 31])
+    (want,) = onnxruntime.InferenceSession(resize).run(None, {"x": depth})
+    np.testing.assert_allclose(got, want[0, 0], atol=1e-5)
+
+
 @pytest.mark.parametrize("version", [5, 8])
 def test_decoded_yolo(tmp_path, open_model, version):
     rows = np.zeros((20, 7))
@@ -154,6 +169,17 @@ def test_detection_head(tmp_path, route, code, opset, cells, bias):
     np.testing.assert_allclose(outputs["detections"][0], head_in_numpy(raw, code), atol=1e-3)
     with pytest.raises(ingot.Error, match="confidence_threshold"):
         vision.Model(engine).detect(flat(0), threshold=0.1)
+
+
+def test_a_head_is_one_plan_and_runs_in_other_runtimes(tmp_path):
+    raw = np.random.default_rng(0).normal(1, 1, (1, 14, 5, 5))
+    (tmp_path / "head.prototxt").write_text(HEAD)
+    path = constant_outputs(tmp_path / "m.onnx", 40, raw=raw)
+    engine = ingot.build(path, device="cpu", detection_head=tmp_path / "head.prototxt")
+    engine.save(tmp_path / "e")
+    session = onnxruntime.InferenceSession(graph_of(tmp_path / "e").SerializeToString())
+    (rows,) = session.run(None, {"x": np.zeros((1, 3, 40, 40), np.float32)})
+    np.testing.assert_allclose(rows[0], head_in_numpy(raw, "YOLO_V5"), atol=1e-3)
 
 
 def test_a_narrow_detector_is_judged_before_nms(tmp_path, monkeypatch):
