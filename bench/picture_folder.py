@@ -38,12 +38,14 @@ def write_pictures(folder: Path, count: int, size: tuple[int, int]) -> list[Path
     def write(index: int) -> Path:
         left, top, right, bottom = np.random.default_rng(index).integers(0, 32, 4)
         path = folder / f"{index:05}.jpg"
+        if path.exists():
+            return path
         source.crop((left, top, source.width - right, source.height - bottom)).save(
             path, quality=90
         )
         return path
 
-    folder.mkdir()
+    folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
         return list(pool.map(write, range(count)))
 
@@ -148,6 +150,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, metavar="RESNET50.onnx")
     parser.add_argument("--device", choices=("cpu", "cuda"), required=True)
     parser.add_argument("--engine", type=Path, help="built with --preprocess imagenet")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the pictures")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--sizes", nargs="*", default=["500x375", "1920x1080"], metavar="WxH")
     parser.add_argument("--rounds", type=int, default=3)
@@ -160,7 +163,7 @@ def main() -> None:
         peer = onnx_runtime_peer(args.model) if args.device == "cpu" else pytorch_peer()
         for size in args.sizes:
             width, height = map(int, size.split("x"))
-            files = write_pictures(Path(folder, size), args.count, (width, height))
+            files = write_pictures(Path(args.keep or folder, size), args.count, (width, height))
             compare(engine, peer, files, args)
 
 

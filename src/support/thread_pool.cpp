@@ -16,12 +16,16 @@
 #include <system_error>
 #include <thread>
 
+#include "support/serial_scope.h"
+
 namespace ingot {
 namespace {
 
 constexpr int kMaxRanges = 64;
 // Long enough to bridge the gap between two kernels, and short against that between two requests.
 constexpr std::chrono::microseconds kSpinTime{500};
+
+thread_local int serial_scopes = 0;
 
 /// The CPUs' worth of time that one control group grants, in either version of the interface.
 double quota_of(const std::filesystem::path& group) {
@@ -207,6 +211,9 @@ class Pool {
 
 }  // namespace
 
+SerialScope::SerialScope() { ++serial_scopes; }
+SerialScope::~SerialScope() { --serial_scopes; }
+
 int available_threads() {
   static const int limit = container_limit();
   cpu_set_t allowed;
@@ -219,7 +226,7 @@ int available_threads() {
 void detail::run_tasks(int64_t count, int threads, TaskFunction function, const void* body) {
   if (threads <= 0) threads = available_threads();
   threads = static_cast<int>(std::min<int64_t>({threads, count, kMaxThreads}));
-  if (threads <= 1) {
+  if (threads <= 1 || serial_scopes > 0) {
     for (int64_t task = 0; task < count; ++task) function(body, task, 0);
     return;
   }

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <utility>
 
+#include "support/serial_scope.h"
 #include "vision/network.h"
 
 namespace ingot {
@@ -16,7 +18,13 @@ using vision::PlacedImage;
 
 constexpr size_t kGpuBatch = 8;
 
-/// One call of `predict_files`. Each worker takes a batch of files through every step.
+struct Batch {
+  std::vector<PlacedImage> pictures;
+  std::vector<size_t> indices;
+};
+
+/// One call of `predict_files`. All workers decode into one batch, and the one that completes it
+/// takes it through the other steps.
 class Pipeline {
  public:
   Pipeline(Network& network, std::span<const std::filesystem::path> files,
@@ -24,19 +32,17 @@ class Pipeline {
       : network_(network), files_(files), on_result_(on_result), on_error_(on_error) {
     if (!network.input().has_one_size()) return;
     if (const Axis& axis = network.input().info().shape[0]; !axis.is_free()) {
-      batch_ = axis.extent;
+      batch_size_ = axis.extent;
     } else if (network.on_gpu() && files.size() >= kGpuBatch) {
-      batch_ = kGpuBatch;
+      batch_size_ = kGpuBatch;
     }
   }
 
-  size_t batches() const { return (files_.size() + batch_ - 1) / batch_; }
-
   void work() {
+    std::optional<SerialScope> serial;
+    if (network_.on_gpu() && !is_one_batch()) serial.emplace();
     try {
-      for (size_t first = 0; (first = next_.fetch_add(batch_)) < files_.size();) {
-        process(first, std::min(first + batch_, files_.size()));
-      }
+      for (size_t index = 0; (index = next_++) < files_.size();) process(decode(index));
     } catch (...) {
       next_ = files_.size();
       throw;
@@ -44,26 +50,35 @@ class Pipeline {
   }
 
  private:
-  int threads_each() const { return batches() == 1 ? network_.threads() : 1; }
+  bool is_one_batch() const { return files_.size() <= batch_size_; }
 
-  void process(size_t first, size_t end) {
-    std::vector<PlacedImage> pictures;
-    std::vector<size_t> indices;
-    for (size_t index = first; index < end; ++index) {
-      reporting_errors({&index, 1}, [&] {
-        const Image image = read_image(files_[index]);
-        pictures.push_back({image, network_.input().place(image)});
-        indices.push_back(index);
-      });
+  /// Gives the batch that this file completes, or an empty one.
+  Batch decode(size_t index) {
+    std::optional<PlacedImage> picture;
+    reporting_errors({&index, 1}, [&] {
+      const Image image = read_image(files_[index]);
+      picture.emplace(image, network_.input().place(image));
+    });
+    const std::scoped_lock lock(mutex_);
+    if (picture) {
+      open_.pictures.push_back(std::move(*picture));
+      open_.indices.push_back(index);
     }
-    if (pictures.empty()) return;
-    reporting_errors(indices, [&] {
+    const bool is_last = ++decoded_ == files_.size();
+    return is_last || open_.pictures.size() == batch_size_ ? std::exchange(open_, {}) : Batch();
+  }
+
+  void process(const Batch& batch) {
+    if (batch.pictures.empty()) return;
+    reporting_errors(batch.indices, [&] {
       // A short batch is filled up, since another shape might need another plan.
       const std::vector<Prediction> predictions =
-          network_.run(pictures, static_cast<int64_t>(batch_), threads_each());
-      for (size_t i = 0; i < pictures.size(); ++i) {
-        reporting_errors({&indices[i], 1},
-                         [&] { on_result_(indices[i], pictures[i].image, predictions[i]); });
+          network_.run(batch.pictures, static_cast<int64_t>(batch_size_),
+                       is_one_batch() ? network_.threads() : 1);
+      for (size_t i = 0; i < predictions.size(); ++i) {
+        reporting_errors({&batch.indices[i], 1}, [&] {
+          on_result_(batch.indices[i], batch.pictures[i].image, predictions[i]);
+        });
       }
     });
   }
@@ -86,8 +101,12 @@ class Pipeline {
   std::span<const std::filesystem::path> files_;
   const VisionModel::OnResult& on_result_;
   const VisionModel::OnError& on_error_;
-  size_t batch_ = 1;
+  size_t batch_size_ = 1;
   std::atomic<size_t> next_ = 0;
+
+  std::mutex mutex_;
+  Batch open_;
+  size_t decoded_ = 0;
 };
 
 }  // namespace
@@ -103,7 +122,7 @@ void VisionModel::predict_files(std::span<const std::filesystem::path> files,
                                 const OnResult& on_result, const OnError& on_error) const {
   Pipeline pipeline(*network_, files, on_result, on_error);
   // Not the shared pool: the engine needs that while these threads wait for it.
-  std::vector<std::future<void>> workers(std::min<size_t>(network_->threads(), pipeline.batches()));
+  std::vector<std::future<void>> workers(std::min<size_t>(network_->threads(), files.size()));
   for (std::future<void>& worker : workers)
     worker = std::async(std::launch::async, &Pipeline::work, &pipeline);
   for (std::future<void>& worker : workers) worker.get();

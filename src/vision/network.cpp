@@ -16,6 +16,8 @@ namespace ingot::vision {
 namespace {
 
 constexpr size_t kMostIdleResults = 32;
+/// A stream reuses its page-locked memory only after a wait, and more of that is slow to get.
+constexpr size_t kMostStagedBytes = size_t{2} << 20;
 
 const TensorInfo& only_input(const Engine& engine) {
   if (engine.inputs().size() != 1) {
@@ -115,8 +117,14 @@ std::vector<Tensor> Network::run_on_device(std::span<const PlacedImage> pictures
   plan::Stream& stream = lane->session.stream();
   const Tensor batch = lane->batch.take(0, input_.info().dtype, shape);
   try {
+    size_t staged = 0;
     for (int64_t i = 0; i < shape[0]; ++i) {
       if (i < std::ssize(pictures)) {
+        if (staged > kMostStagedBytes) {
+          stream.wait();
+          staged = 0;
+        }
+        staged += pictures[i].image.pixels().bytes();
         routines_.launch(fitting_.routine(), fitting_.sizes(sources[i]), sources[i],
                          entry_of(batch, i), stream, lane->pictures);
       } else {

@@ -1,5 +1,7 @@
 """Small models for the tests of the runtime, and their right answers."""
 
+import struct
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -64,3 +66,15 @@ def assert_right(outputs, model, feeds, tolerance=0.01):
     assert list(outputs) == list(expected)
     for name, want in expected.items():
         assert error_of(outputs[name], want) <= tolerance, name
+
+
+def stored_model(engine, folder):
+    """The ONNX model in an engine's file, as docs/engine-format.md describes it."""
+    content, at, sections = engine.serialize(), 16, []
+    for _ in ("settings", "graph", "kernels"):
+        (size,) = struct.unpack_from("<Q", content, at)
+        sections.append(content[at + 8 : at + 8 + size])
+        at += 8 + size
+    (folder / "model.onnx").write_bytes(sections[1])
+    (folder / "weights").write_bytes(content[(at + 8 + 63) // 64 * 64 : -8])
+    return onnx.load(folder / "model.onnx")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from runtime_models import assert_right, noise, perceptron, reference, save
+from runtime_models import assert_right, noise, perceptron, reference, save, stored_model
 
 import ingot
 
@@ -50,16 +50,7 @@ def test_narrow_weights_are_stored_narrow():
 
 
 def test_file_holds_a_valid_onnx_model(tmp_path):
-    """Follows docs/engine-format.md."""
-    content = ingot.build(MODEL, device="cpu", precision="fp16").serialize()
-    at, sections = 16, []
-    for _ in ("settings", "graph", "kernels"):
-        (size,) = struct.unpack_from("<Q", content, at)
-        sections.append(content[at + 8 : at + 8 + size])
-        at += 8 + size
-    (tmp_path / "model.onnx").write_bytes(sections[1])
-    (tmp_path / "weights").write_bytes(content[(at + 8 + 63) // 64 * 64 : -8])
-    model = onnx.load(tmp_path / "model.onnx")
+    model = stored_model(ingot.build(MODEL, device="cpu", precision="fp16"), tmp_path)
     onnx.checker.check_model(model)
     assert_right(reference(model, FEEDS), MODEL, FEEDS)
 

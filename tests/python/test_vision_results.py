@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
+from runtime_models import stored_model
 from vision_models import (
     HEAD,
     colour_classifier,
@@ -171,13 +172,12 @@ def test_detection_head(tmp_path, route, code, opset, cells, bias):
         vision.Model(engine).detect(flat(0), threshold=0.1)
 
 
-def test_a_head_is_one_plan_and_runs_in_other_runtimes(tmp_path):
+def test_an_engines_head_runs_in_other_runtimes(tmp_path):
     raw = np.random.default_rng(0).normal(1, 1, (1, 14, 5, 5))
     (tmp_path / "head.prototxt").write_text(HEAD)
     path = constant_outputs(tmp_path / "m.onnx", 40, raw=raw)
     engine = ingot.build(path, device="cpu", detection_head=tmp_path / "head.prototxt")
-    engine.save(tmp_path / "e")
-    session = onnxruntime.InferenceSession(graph_of(tmp_path / "e").SerializeToString())
+    session = onnxruntime.InferenceSession(stored_model(engine, tmp_path).SerializeToString())
     (rows,) = session.run(None, {"x": np.zeros((1, 3, 40, 40), np.float32)})
     np.testing.assert_allclose(rows[0], head_in_numpy(raw, "YOLO_V5"), atol=1e-3)
 

@@ -178,14 +178,18 @@ DEVICE void arg_sort(i64* result, const T* x, Index wanted, Index length) {
 
 using Corners = Pack<f32, 4>;
 
-DEVICE bool overlap_exceeds(const Corners& a, const Corners& b, f32 threshold) {
+DEVICE f32 intersection(const Corners& a, const Corners& b) {
+  const f32 height = fminf(a.v[2], b.v[2]) - fmaxf(a.v[0], b.v[0]);
+  const f32 width = fminf(a.v[3], b.v[3]) - fmaxf(a.v[1], b.v[1]);
+  return __fmul_rn(fmaxf(height, 0), fmaxf(width, 0));
+}
+
+DEVICE f32 overlap(const Corners& a, const Corners& b) {
   const auto area = [](const Corners& box) {
     return __fmul_rn(box.v[2] - box.v[0], box.v[3] - box.v[1]);
   };
-  const f32 height = fminf(a.v[2], b.v[2]) - fmaxf(a.v[0], b.v[0]);
-  const f32 width = fminf(a.v[3], b.v[3]) - fmaxf(a.v[1], b.v[1]);
-  const f32 shared = __fmul_rn(fmaxf(height, 0), fmaxf(width, 0));
-  return (shared > 0 || threshold < 0) && shared / (area(a) + area(b) - shared) > threshold;
+  const f32 shared = intersection(a, b);
+  return shared / (area(a) + area(b) - shared);
 }
 
 /// One block a row. One warp settles the next 32 open boxes among themselves, and all threads then
@@ -200,11 +204,16 @@ DEVICE void suppress(bool* kept, const f32* boxes, const bool* candidates, const
   const f32 limit = *threshold;
   for (Index i = threadIdx.x; i < count; i += kThreads)
     kept[i] = candidates[blockIdx.x * count + i];
-  const auto is_struck = [&](const Corners& box) {
-    for (u32 rest = winners; rest != 0; rest &= rest - 1) {
-      if (overlap_exceeds(front[__ffs(rest) - 1], box, limit)) return true;
+  // Which of the front's boxes `among` overlap this one too much. Few even touch it.
+  const auto overlapping = [&](const Corners& box, u32 among) {
+    u32 found = 0;
+    for (u32 k = 0; k < 32 && among >> k != 0; k += 8) {
+      FOR(j, 8) found |= u32{intersection(front[k + j], box) > 0 || limit < 0} << (k + j);
     }
-    return false;
+    for (u32 rest = found &= among; rest != 0; rest &= rest - 1) {
+      if (!(overlap(front[__ffs(rest) - 1], box) > limit)) found ^= rest & -rest;
+    }
+    return found;
   };
   for (Index own = threadIdx.x; own - Index(threadIdx.x) < count; own += kThreads) {
     bool is_open = own < count && kept[own];
@@ -220,21 +229,22 @@ DEVICE void suppress(bool* kept, const f32* boxes, const bool* candidates, const
       if (is_open && rank < 32) front[rank] = box;
       __syncthreads();
       if (warp == 0) {
-        const Corners rival = front[least(lane, size - 1)];
+        const u32 better = lane < size ? overlapping(front[lane], (1u << lane) - 1) : 0;
+        // Each round settles at least one more box, and usually all.
         u32 alive = ~0u >> (32 - size);
-        for (u32 k = 0; k + 1 < size; ++k) {
-          if ((alive >> k & 1) == 0) continue;
-          alive &= ~__ballot_sync(~0u, lane > k && overlap_exceeds(front[k], rival, limit));
+        for (u32 before = 0; alive != before;) {
+          before = alive;
+          alive = __ballot_sync(~0u, lane < size && (better & alive) == 0);
         }
         if (lane == 0) winners = alive;
       }
       __syncthreads();
-      if (is_open && (rank < 32 || is_struck(box))) {
+      if (is_open && (rank < 32 || overlapping(box, winners) != 0)) {
         kept[own] = rank < 32 && (winners >> rank & 1) != 0;
         is_open = false;
       }
       for (Index i = own + kThreads; i < count; i += kThreads) {
-        if (kept[i] && is_struck(load_pack<4>(boxes + 4 * i))) kept[i] = false;
+        if (kept[i] && overlapping(load_pack<4>(boxes + 4 * i), winners) != 0) kept[i] = false;
       }
     }
   }
