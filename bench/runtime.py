@@ -21,8 +21,6 @@ import ingot
 
 type Arrays = dict[str, NDArray[Any]]
 
-CONTEXTS = 3
-
 
 def median_us(sample: Callable[[], float], seconds: float) -> float:
     """The median of what `sample` gives, without the first quarter, which warms up."""
@@ -117,36 +115,39 @@ def calls_per_second(
 
 
 def resident_rate(
-    engine: ingot.Engine, inputs: Arrays, outputs: Arrays, contexts: int, seconds: float
+    engine: ingot.Engine, inputs: Arrays, outputs: Arrays, streams: int, seconds: float
 ) -> float:
     """With every tensor on the device, and the GPU never waiting for the host."""
-    calls_between_waits = 8
     lanes = [
         (engine.context(), on_device(engine, inputs), on_device(engine, outputs))
-        for _ in range(contexts)
+        for _ in range(streams)
     ]
-
-    def drain() -> None:
+    rate = 0.0
+    # The first pass builds the graphs, and the second finds how many calls fill the time.
+    for fixed_rounds in (2, 4, None):
+        rounds = fixed_rounds or max(4, round(rate * seconds / streams))
+        start = time.perf_counter()
+        for context, sources, results in lanes * rounds:
+            context.enqueue(sources, results)
         for context, _, _ in lanes:
             context.wait()
-
-    def step() -> None:
-        for context, sources, results in lanes * calls_between_waits:
-            context.enqueue(sources, results)
-
-    return contexts * calls_between_waits * calls_per_second(step, drain, seconds)
+        rate = rounds * streams / (time.perf_counter() - start)
+    return rate
 
 
-def queue_rate(engine: ingot.Engine, inputs: Arrays, outputs: Arrays, seconds: float) -> float:
+def queue_rate(
+    engine: ingot.Engine, inputs: Arrays, outputs: Arrays, seconds: float, **options: Any
+) -> float:
+    most_pending = 32
     locked = page_locked(engine, inputs)
     pending: deque[Future[Arrays]] = deque()
 
     def step() -> None:
         pending.append(queue.submit(locked))
-        if len(pending) > 4 * CONTEXTS:
+        if len(pending) > most_pending:
             pending.popleft().result()
 
-    with ingot.Queue(engine, contexts=CONTEXTS, max_batch_size=1) as queue:
+    with ingot.Queue(engine, max_batch_size=1, **options) as queue:
         rate = calls_per_second(step, lambda: [each.result() for each in pending], seconds)
     for future in pending:
         np.testing.assert_equal(future.result(), outputs)
@@ -154,12 +155,13 @@ def queue_rate(engine: ingot.Engine, inputs: Arrays, outputs: Arrays, seconds: f
 
 
 def report_queue(engine: ingot.Engine, inputs: Arrays, outputs: Arrays, seconds: float) -> None:
-    alone, shared = (resident_rate(engine, inputs, outputs, n, seconds) for n in (1, CONTEXTS))
     rate = queue_rate(engine, inputs, outputs, seconds)
-    print(
-        f"  queue    {rate:.0f} calls/s from page-locked inputs: {rate / alone:.0%} of one"
-        f" device-resident stream's {alone:.0f}, {rate / shared:.0%} of {CONTEXTS} streams' {shared:.0f}"
-    )
+    print(f"  queue    {rate:.0f} calls/s from page-locked inputs")
+    for streams in (1, 3, 8):
+        resident = resident_rate(engine, inputs, outputs, streams, seconds)
+        print(
+            f"           {rate / resident:.0%} of {resident:.0f} on {streams} device-resident stream(s)"
+        )
 
 
 def main() -> None:

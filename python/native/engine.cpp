@@ -119,6 +119,8 @@ void bind_context(nb::module_& module) {
       .def_prop_ro(
           "stream", [](const EngineContext& self) { return self.context.stream(); },
           "The CUDA stream's handle.")
+      .def("__cuda_stream__",
+           [](const EngineContext& self) { return nb::make_tuple(0, self.context.stream()); })
       .def(
           "enqueue",
           [](EngineContext& self, nb::handle inputs, nb::handle outputs) {

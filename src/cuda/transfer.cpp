@@ -9,6 +9,8 @@ namespace ingot::cuda {
 namespace {
 
 constexpr size_t kPiece = size_t{1} << 20;
+/// The driver sends an upload this small among its commands, which is quicker than a transfer.
+constexpr size_t kMostInline = size_t{64} << 10;
 /// The driver stages anything larger by itself, which bounds the memory that stays locked.
 constexpr size_t kMostStaged = size_t{256} << 20;
 
@@ -33,14 +35,14 @@ std::byte* Transfers::stage(size_t bytes) {
 }
 
 void Transfers::upload(void* device, const void* host, size_t bytes) {
-  if (bytes == 0 || used_ + bytes > kMostStaged || !is_pageable(host)) {
+  if (bytes <= kMostInline || used_ + bytes > kMostStaged || !is_pageable(host)) {
     copy_async(device, host, bytes, stream_);
     return;
   }
   std::byte* staged = stage(bytes);
   for (size_t at = 0; at < bytes; at += piece_of(bytes)) {
     const size_t count = std::min(piece_of(bytes), bytes - at);
-    copy_on_host(staged + at, static_cast<const std::byte*>(host) + at, count, threads_);
+    copy_for_device(staged + at, static_cast<const std::byte*>(host) + at, count, threads_);
     copy_async(static_cast<std::byte*>(device) + at, staged + at, count, stream_);
   }
 }
@@ -53,21 +55,36 @@ void Transfers::download(void* host, const void* device, size_t bytes) {
   std::byte* staged = stage(bytes);
   for (size_t at = 0; at < bytes; at += piece_of(bytes)) {
     const size_t count = std::min(piece_of(bytes), bytes - at);
-    if (events_.size() == downloads_.size())
-      events_.push_back(context_.create_event(CU_EVENT_DISABLE_TIMING));
-    CUevent arrived = events_[downloads_.size()].get();
+    mark_arrival();
     copy_async(staged + at, static_cast<const std::byte*>(device) + at, count, stream_);
-    check(driver().cuEventRecord(arrived, stream_), "record an event");
-    downloads_.push_back({static_cast<std::byte*>(host) + at, staged + at, count, arrived});
+    downloads_.push_back({static_cast<std::byte*>(host) + at, staged + at, count});
   }
 }
 
+void Transfers::mark_arrival() {
+  if (downloads_.empty() || downloads_.back().bytes < kPiece / 2) return;
+  while (events_.size() < downloads_.size()) {
+    events_.push_back(context_.create_event(CU_EVENT_DISABLE_TIMING));
+  }
+  CUevent arrived = events_[downloads_.size() - 1].get();
+  check(driver().cuEventRecord(arrived, stream_), "record an event");
+  downloads_.back().arrived = arrived;
+}
+
 void Transfers::finish() {
-  for (const Download& download : std::exchange(downloads_, {})) {
-    check(driver().cuEventSynchronize(download.arrived), "run kernels");
+  const std::vector<Download> downloads = std::exchange(downloads_, {});
+  const auto complete = [&](const Download& download) {
     copy_on_host(download.host, download.staged, download.bytes, threads_);
+  };
+  for (const Download& download : downloads) {
+    if (download.arrived == nullptr) continue;
+    check(driver().cuEventSynchronize(download.arrived), "run kernels");
+    complete(download);
   }
   check(driver().cuStreamSynchronize(stream_), "run kernels");
+  for (const Download& download : downloads) {
+    if (download.arrived == nullptr) complete(download);
+  }
   used_ = 0;
   if (buffers_.size() > 1) buffers_ = {buffers_.back()};
 }

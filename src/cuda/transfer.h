@@ -23,10 +23,12 @@ class Transfers {
     std::byte* host;
     const std::byte* staged;
     size_t bytes;
-    CUevent arrived;
+    CUevent arrived = nullptr;  // Without one, it waits for the whole stream.
   };
 
   std::byte* stage(size_t bytes);
+  /// Lets the host copy the latest piece while the next one travels, if that is worth an event.
+  void mark_arrival();
 
   Context context_;
   CUstream stream_;

@@ -117,7 +117,7 @@ void Session::upload(std::span<const Tensor> inputs) {
     if (const size_t bytes = inputs[i].bytes(); !address && bytes > 0) {
       address = reserve(input_slots_[i], bytes, engine_.is_zero_copy());
       if (engine_.is_zero_copy()) {
-        copy_on_host(address, inputs[i].data(), bytes, engine_.placement().threads);
+        copy_for_device(address, inputs[i].data(), bytes, engine_.placement().threads);
       } else {
         stream_->upload(address, inputs[i].data(), bytes);
       }

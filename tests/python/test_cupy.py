@@ -30,7 +30,7 @@ def test_arrays_go_in_and_out_without_copies(engine):
 
 def test_a_graph_captures_many_calls_on_the_contexts_stream(engine):
     context, values = engine.context(), noise(300, 4, 64)
-    with cupy.cuda.ExternalStream(context.stream) as stream:
+    with cupy.cuda.Stream.from_external(context) as stream:
         x, y = cupy.zeros(values.shape, "float32"), cupy.empty((300, 4, 32), "float32")
         context.enqueue([x[0]], [y[0]])
         stream.begin_capture()
@@ -49,7 +49,7 @@ def test_stages_cannot_be_captured(engine):
     context = staged.context()
     tensors = [staged.to_device(np.ones(2, np.float32))], [staged.allocate("int64", (1, 2))]
     context.enqueue(*tensors)
-    stream = cupy.cuda.ExternalStream(context.stream)
+    stream = cupy.cuda.Stream.from_external(context)
     stream.begin_capture()
     with pytest.raises(ingot.InputError, match="cannot capture"):
         context.enqueue(*tensors)

@@ -25,7 +25,7 @@ class Allocations {
   CUresult add(void*& memory, size_t bytes) {
     const std::scoped_lock lock(mutex_);
     if (used_ + bytes > capacity()) return CUDA_ERROR_OUT_OF_MEMORY;
-    memory = std::calloc(bytes, 1);
+    memory = std::memset(std::aligned_alloc(256, (bytes + 255) / 256 * 256), 0, bytes);
     sizes_[std::bit_cast<uintptr_t>(memory)] = bytes;
     used_ += bytes;
     return CUDA_SUCCESS;
@@ -132,6 +132,11 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
     return CUDA_ERROR_INVALID_VALUE;
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
     std::memcpy(value, &address, sizeof address);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  *event = std::bit_cast<CUevent>(&launches);
   return CUDA_SUCCESS;
 }
 
