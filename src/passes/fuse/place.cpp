@@ -150,7 +150,9 @@ class Placer {
   std::optional<plan::Operand> view_of(int id, int base, const Shape& shape,
                                        const Access& home) const {
     Index index = reshape_index(identity_index(shape), shape, slots_[id].value->shape);
-    for (; id != base; id = slots_[id].inputs[0]) index = operand_index(*slots_[id].value, index);
+    for (; id != base; id = slots_[id].inputs[0]) {
+      if (!slots_[id].value->is<prim::Map>()) index = operand_index(*slots_[id].value, index);
+    }
     Affine affine = split_affine(offset_of(home, index), shape.size());
     if (!affine.rest.is(0)) return std::nullopt;
     fill_unit_strides(shape, affine.strides);
@@ -177,7 +179,12 @@ class Placer {
     // Failing the base, the kernel that computes it can store it rearranged at no cost.
     int base = id;
     int rearranged = id;
-    while (!slots_[base].is_leaf && slots_[base].value->is_strided_view()) {
+    const auto only_widens = [&](const ir::Node& cast) {
+      return cast.is(ir::ScalarOp::Cast) && cast.dtype == DType::F32 &&
+             cast.inputs[0]->dtype == dtype;
+    };
+    while (!slots_[base].is_leaf &&
+           (slots_[base].value->is_strided_view() || only_widens(*slots_[base].value))) {
       base = slots_[base].inputs[0];
       if (slots_[rearranged].cluster == kNone) rearranged = base;
     }
