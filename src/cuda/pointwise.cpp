@@ -9,13 +9,14 @@ namespace {
 struct Tiling {
   int lanes = 1;
   int threads = 128;
-  int runs = 1;  // For each thread.
+  int runs = 1;        // For each thread.
+  int inner_axes = 0;  // Those after the lanes' axis.
 };
 
 Kernel generate(const Problem& problem, const Tiling& tiling) {
   const plan::Group& group = problem.group;
   const int rank = static_cast<int>(group.extents.size());
-  const Site::Lanes lanes{rank - 1, tiling.lanes};
+  const Site::Lanes lanes{rank - 1 - tiling.inner_axes, tiling.lanes};
   const Dim runs = count_runs(group, lanes, 0, rank);
   Source source(problem);
   source.integer("runs", runs);
@@ -67,10 +68,19 @@ std::vector<Candidate> pointwise_candidates(const Problem& problem) {
   if (widest >= 8) tilings.push_back({4, 256, 1});
   if (widest > 1) tilings.push_back({1, 256, elements > 4 * threads_to_fill ? 4 : 1});
 
+  // Where the layout changes, vectors follow the loads, and neighbouring threads the stores.
+  const int rank = static_cast<int>(problem.group.extents.size());
+  for (int axis = 0; axis + 1 < rank; ++axis) {
+    if (problem.group.extents[axis].hint() >= 8 && inner.hint() >= 32 &&
+        loads_whole_vectors(problem, {axis, 8})) {
+      tilings.insert(tilings.begin(), {8, 128, 1, rank - 1 - axis});
+    }
+  }
+
   std::vector<Candidate> candidates;
   for (const Tiling& tiling : tilings) {
-    const std::string label =
-        fmt::format("pointwise {}x{}x{}", tiling.threads, tiling.runs, tiling.lanes);
+    const std::string label = fmt::format("pointwise {}x{}x{}{}", tiling.threads, tiling.runs,
+                                          tiling.lanes, std::string(tiling.inner_axes, '^'));
     if (std::ranges::count(candidates, label, &Candidate::label) > 0) continue;
     candidates.push_back({label, 0, [&problem, tiling] { return generate(problem, tiling); }});
   }

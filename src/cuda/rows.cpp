@@ -128,15 +128,26 @@ class Generator {
 
   void reduce(const std::vector<ExprId>& pass, int stride) {
     const auto width = [&](ExprId id) { return row_.is_vector(id) ? tiling_.lanes.count : 1; };
+    const auto takes_levels = [&](ExprId id) {
+      const Expr& expr = group_.exprs[id];
+      return expr.reduce == ir::ReduceOp::Max && !tiling_.along_row && !is_float(expr.dtype) &&
+             row_.has_packed_levels(expr.args[0]) && source_.problem().hardware.architecture >= 90;
+    };
     for (const ExprId id : pass) {
       const Expr& expr = group_.exprs[id];
-      append(code_, "reduction::{}<{}> r{}[{}];", name_of(expr.reduce),
-             type_name(group_.exprs[expr.args[0]].dtype), id, width(id));
+      const std::string_view type = type_name(group_.exprs[expr.args[0]].dtype);
+      append(code_, "reduction::{}<{}> r{}[{}];", name_of(expr.reduce), type, id, width(id));
+      if (takes_levels(id))
+        append(code_, "reduction::max_levels<{}, {}> m{};", type, width(id), id);
     }
     for_each_run([&](Site& site, const std::string& is_inside) {
       for (const ExprId id : pass) {
         const ExprId operand = group_.exprs[id].args[0];
         site.evaluate(operand);
+        if (takes_levels(id)) {
+          append(site.code(), "if ({}) m{}.add({});", is_inside, id, site.name_of(operand));
+          continue;
+        }
         append(site.code(), "FOR(l, {}) if ({} && l < {}) r{}[{}].add({}, {});",
                tiling_.lanes.count, is_inside,
                tiling_.along_row ? site.valid_lanes() : std::to_string(width(id)), id,
@@ -145,6 +156,8 @@ class Generator {
       }
     });
     for (const ExprId id : pass) {
+      if (takes_levels(id))
+        append(code_, "FOR(l, {0}) r{1}[l].add(m{1}.get(l), 0);", width(id), id);
       append(code_, "combine_row<kThreads, {}, {}, {}>(r{});", stride, tiling_.row_threads, id, id);
       append(code_, "{} e{};", row_.type_of(id), id);
       append(code_, "FOR(l, {0}) e{1}{2} = r{1}[l].result();", width(id), id,
@@ -199,7 +212,12 @@ std::vector<Candidate> row_candidates(const Problem& problem) {
   const int outer_axes = outer_axes_of(group);
   const bool along_row = runs_along_row(group);
   const int axis = along_row ? rank - 1 : outer_axes - 1;
-  const int widest = largest_divisor(group.extents[axis], widest_vector(problem));
+  int widest = largest_divisor(group.extents[axis], widest_vector(problem));
+  // Padded rows go in vectors too, with a tail.
+  if (along_row && widest < 4 && group.extents[axis].hint() > 8 &&
+      loads_whole_vectors(problem, {axis, 8})) {
+    widest = 8;
+  }
   const auto reductions = std::ranges::count(group.exprs, Expr::Kind::Reduce, &Expr::kind);
 
   std::vector<Candidate> candidates;

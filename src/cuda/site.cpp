@@ -118,6 +118,18 @@ int widest_vector(const Problem& problem) {
   return stores_bytes ? 16 : 8;
 }
 
+bool loads_whole_vectors(const Problem& problem, Site::Lanes lanes) {
+  Source source(problem);
+  const Site site(source, lanes);
+  bool has_any = false;
+  for (ExprId id = 0; id < std::ssize(problem.group.exprs); ++id) {
+    if (problem.group.exprs[id].kind != Expr::Kind::Load || !site.is_vector(id)) continue;
+    if (!site.is_packed(id)) return false;
+    has_any = true;
+  }
+  return has_any;
+}
+
 Dim count_runs(const plan::Group& group, Site::Lanes lanes, int begin, int end) {
   Dim runs = 1;
   for (int axis = begin; axis < end; ++axis) {
@@ -185,6 +197,8 @@ bool Site::is_packed(ExprId id) const {
   const Expr& expr = group_.exprs[id];
   if (quantizes(group_, expr))
     return is_vector(id) && std::has_single_bit(static_cast<unsigned>(lanes_.count));
+  if (is_map(expr, ScalarOp::Select))
+    return !is_vector(expr.args[0]) && has_packed_levels(expr.args[1]) && !is_vector(expr.args[2]);
   if (expr.kind != Expr::Kind::Load || is_vector(expr.condition()) ||
       !is_contiguous(expr.access, expr.shift())) {
     return false;
@@ -310,6 +324,9 @@ void Site::evaluate(ExprId id) {
     append(code_, "{}{} = {};", guard, name, formula(id));
   } else if (quantizes(group_, expr) && is_packed(id)) {
     pack_levels(name, expr);
+  } else if (is_map(expr, ScalarOp::Select) && is_packed(id)) {
+    append(code_, "{} = levels_or({}, {}, {});", name, lane_of(expr.args[0]), name_of(expr.args[1]),
+           lane_of(expr.args[2]));
   } else if (is_packed(id)) {
     append(code_, "{}{} = load_pack<{}>({});", guard, name, lanes_.count,
            address(expr.access, expr.shift(), false));

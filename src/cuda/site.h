@@ -39,6 +39,9 @@ class Site {
   void store(const plan::Store& store, const std::string& condition);
 
   bool is_vector(plan::ExprId id) const;
+  /// Whether a vector is held as it lies in memory, and not lane by lane.
+  bool is_packed(plan::ExprId id) const;
+  bool has_packed_levels(plan::ExprId id) const;
   std::string type_of(plan::ExprId id) const;
   std::string name_of(plan::ExprId id) const;
   /// Lane `l` of an evaluated expression.
@@ -51,9 +54,9 @@ class Site {
  private:
   bool is_outer(plan::ExprId id) const;
   bool is_contiguous(const plan::Access& access, plan::ExprId shift) const;
-  bool is_packed(plan::ExprId id) const;
+
   std::string address(const plan::Access& access, plan::ExprId shift, bool of_lane);
-  bool has_packed_levels(plan::ExprId id) const;
+
   std::string formula(plan::ExprId id);
   std::string operation(plan::ExprId id) const;
   void pack_levels(const std::string& name, const plan::Expr& cast);
@@ -75,6 +78,9 @@ int largest_divisor(const Dim& extent, int most);
 
 /// The lanes that fill 16 bytes of the group's results, and no fewer than 8.
 int widest_vector(const Problem& problem);
+
+/// Whether each load that varies along the lanes takes one instruction.
+bool loads_whole_vectors(const Problem& problem, Site::Lanes lanes);
 
 /// The number of runs of `lanes` that cover axes [begin, end).
 Dim count_runs(const plan::Group& group, Site::Lanes lanes, int begin, int end);

@@ -176,6 +176,27 @@ Graph pooled() {
            reduce(ReduceOp::Sum, x, {1, 2})}};
 }
 
+auto pooled_levels(DType dtype) {
+  return [=] {
+    const Value x = given(0, {2, 13, 11, 32}, dtype);
+    const Value y = cast(cast(x, DType::F32) * 15, dtype);
+    const auto pool = [&](const Value& of) {
+      const Value padded = pad(of, {0, 1, 1, 0}, {0, 1, 1, 0}, scalar(3, dtype));
+      return reduce(ReduceOp::Max, window(window(padded, 1, 3, 2), 2, 3, 2), {4, 5});
+    };
+    return Graph{{x}, {pool(x), pool(y)}};
+  };
+}
+
+/// Channels that lie padded in memory, read across pixels and along each one.
+Graph padded_channels() {
+  const Value x = given(0, {5, 9, 24});
+  const Value picks = given(1, {5, 40, 1}, DType::I64);
+  const Value rows = map(CheckIndex, {picks, scalar(9, DType::I64)});
+  const Value y = slice(gather(matmul(x, weight({24, 24})), rows, 1), 2, 0, 21);
+  return {{x, picks}, {transpose(y, {2, 0, 1}), reduce(ReduceOp::Max, y, {2})}};
+}
+
 Graph moved() {
   const Value x = given(0, {3, 67, 131});
   const Value picks = given(1, {3, 67, 20}, DType::I64);
@@ -317,6 +338,9 @@ std::vector<CudaCase> cuda_cases() {
       {"rows_odd", rows_of({3, 9001}, 1), kWide},
       {"columns", rows_of({3, 70, 40}, 1), kWide},
       {"pools", pooled, kWide},
+      {"u8_pools", pooled_levels(DType::U8), kWide},
+      {"i8_pools", pooled_levels(DType::I8), kWide},
+      {"padded_channels", padded_channels},
       {"moves", moved, kWide},
       {"ordered", ordered, kWide},
       {"leading", leading, kWide},

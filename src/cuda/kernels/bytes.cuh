@@ -65,3 +65,10 @@ DEVICE Pack<T, N> pack_levels(const Lanes<f32, N>& values) {
   }
   return pack;
 }
+
+template <class T, int N>
+DEVICE Pack<T, N> levels_or(bool condition, Pack<T, N> pack, T otherwise) {
+  FOR(i, (N + 3) / 4)
+  pack.words[i] = condition ? pack.words[i] : bitcast<u8>(otherwise) * 0x1010101u;
+  return pack;
+}

@@ -64,6 +64,27 @@ using arg_min = Position<T, false>;
 template <class T>
 using arg_max = Position<T, true>;
 
+/// The largest of each of N levels. Hopper compares pairs of 16 bits, which their high bytes
+/// decide.
+template <class T, int N>
+struct max_levels {
+  static constexpr u32 kLowest = kSame<T, i8> ? 0x80008000 : 0;
+  u32 pairs[(N + 3) / 4][2];  // Of even lanes and of odd ones.
+
+  DEVICE max_levels() { FOR(i, (N + 3) / 4) FOR(odd, 2) pairs[i][odd] = kLowest; }
+  DEVICE void add(const Pack<T, N>& pack) {
+    FOR(i, (N + 3) / 4) FOR(odd, 2) {
+      const u32 word = odd ? pack.words[i] : pack.words[i] << 8;
+      if constexpr (kSame<T, i8>) {
+        asm("max.s16x2 %0, %0, %1;" : "+r"(pairs[i][odd]) : "r"(word));
+      } else {
+        asm("max.u16x2 %0, %0, %1;" : "+r"(pairs[i][odd]) : "r"(word));
+      }
+    }
+  }
+  DEVICE T get(int lane) const { return T(pairs[lane / 4][lane % 2] >> (lane % 4 / 2 * 16 + 8)); }
+};
+
 }  // namespace reduction
 
 template <class T>
