@@ -7,18 +7,9 @@
 #include "ir/fold.h"
 #include "onnx/lowering.h"
 #include "onnx/ops/tools.h"
+#include "onnx/sizes.h"
 
 namespace ingot::onnx {
-namespace {
-
-/// Such as axes and bounds. A stop fetches all of a node's, to spare it a stop for each.
-bool is_parameter(const Value& x) {
-  constexpr int64_t kMaxCount = 16;
-  return x && !is_float(x->dtype) && x->rank() <= 1 && x->size().is_static() &&
-         x->size().hint() <= kMaxCount;
-}
-
-}  // namespace
 
 Op::Op(const Step& step, Lowering& lowering, bool may_recall)
     : step_(step), lowering_(lowering), may_recall_(may_recall), next_key_(step.inputs.size()) {}

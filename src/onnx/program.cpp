@@ -9,6 +9,7 @@
 #include "onnx/fail.h"
 #include "onnx/operators.h"
 #include "onnx/ops/convert.h"
+#include "onnx/sizes.h"
 
 namespace ingot::onnx {
 namespace {
@@ -153,6 +154,7 @@ class Preparer {
     std::vector<Step> steps;
     block.outputs = add_nodes(graph, scope, steps);
     block.steps = sort_and_prune(std::move(steps), block.outputs);
+    trace_sizes(block.steps, sizes_);
 
     std::set<Variable> used(block.outputs.begin(), block.outputs.end());
     for (const Step& step : block.steps) used.insert(step.needs.begin(), step.needs.end());
@@ -318,6 +320,7 @@ class Preparer {
 
   Program program_;
   std::map<std::pair<std::string, std::string>, const Function*> functions_;
+  std::unordered_set<Variable> sizes_;
   size_t node_count_ = 0;
 };
 

@@ -45,6 +45,9 @@ struct Step {
   Attributes attributes;
   std::map<std::string, std::shared_ptr<const Block>, std::less<>> blocks;
   std::shared_ptr<const ir::Origin> origin;
+  /// The inputs that are sizes, or that it computes one from. See `onnx/sizes.h`.
+  std::vector<Variable> size_inputs;
+  bool computes_size = false;
   /// Of a Loop: several rounds as one graph, from (their number, the first one's, carried..) to
   /// (the next one's number, each one's condition, carried.., scanned..).
   std::shared_ptr<const Block> batch;

@@ -10,6 +10,7 @@
 #include "onnx/lowering.h"
 #include "onnx/operators.h"
 #include "onnx/ops/convert.h"
+#include "onnx/sizes.h"
 #include "support/hash.h"
 
 namespace ingot::onnx {
@@ -139,10 +140,25 @@ class StageBuilder {
            slots_[step.inputs[0]].kind == Kind::Sequence;
   }
 
+  /// Asks for the integers that a step takes sizes from. Says whether any are still to be read.
+  bool want_sizes(const Step& step) {
+    bool is_any_unread = false;
+    for (const Variable variable : step.size_inputs) {
+      if (missing_.contains(variable)) continue;
+      const Value& x = lowering_.get(variable).tensor;
+      if (!is_parameter(x) || !ir::depends_on_data(x)) continue;
+      wanted_.insert(x->fingerprint);
+      is_any_unread = true;
+    }
+    return is_any_unread;
+  }
+
   /// Whether the step is done once the stage has run.
   bool advance(const Step& step) {
     bool is_hosted = false;
-    if (std::ranges::none_of(step.needs, [&](Variable need) { return missing_.contains(need); })) {
+    const bool awaits_sizes = want_sizes(step) && step.computes_size;
+    if (!awaits_sizes &&
+        std::ranges::none_of(step.needs, [&](Variable need) { return missing_.contains(need); })) {
       try {
         if (only_passes_sequence_on(step)) throw NeedsHost{};
         lowering_.lower(step, true);

@@ -11,7 +11,7 @@ class Partition {
   Partition(const onnx::Model& model, std::shared_ptr<plan::Backend> backend, FloatTypes types,
             const Program::Options& options);
 
-  /// As `StagedRunner::run`, but an output may also be on the host.
+  /// As `Program::run_staged`.
   StagedRunner::Result run(plan::Stream& stream, std::span<const Tensor> inputs);
 
  private:

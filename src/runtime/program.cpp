@@ -13,6 +13,7 @@
 #include "runtime/interruption.h"
 #include "runtime/partition.h"
 #include "runtime/rehearsal.h"
+#include "runtime/stage_pool.h"
 #include "runtime/tensors.h"
 #include "support/log.h"
 
@@ -216,10 +217,24 @@ Program::Program(std::shared_ptr<const onnx::Importer> importer,
 
 Program::~Program() = default;
 
+StagedRunner::Result Program::start_staged(plan::Stream& stream, StagePool& pool,
+                                           std::span<const Tensor> inputs) const {
+  return partition_ ? partition_->run(stream, inputs)
+                    : stages_.start(stream, pool, inputs, types_.may_use(DType::F16));
+}
+
 StagedRunner::Result Program::run_staged(plan::Stream& stream,
                                          std::span<const Tensor> inputs) const {
-  return partition_ ? partition_->run(stream, inputs)
-                    : stages_.run(stream, inputs, types_.may_use(DType::F16));
+  StagePool pool;
+  try {
+    StagedRunner::Result result = start_staged(stream, pool, inputs);
+    if (!result.outputs.empty()) result.faults = stream.wait();
+    if (result.faults.bad_index) result.outputs.clear();
+    return result;
+  } catch (...) {
+    stream.wait();
+    throw;
+  }
 }
 
 Call Program::bind(std::span<const Shape> shapes) {

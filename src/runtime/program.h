@@ -32,7 +32,7 @@ std::optional<Lowering> lower(const onnx::Importer& importer, std::span<const Te
 /// What one set of input shapes runs.
 struct Call {
   InputShapes input_shapes;
-  /// If set, the rest is empty, and `Program::run_staged` does the work.
+  /// If set, the rest is empty, and `Program::start_staged` does the work.
   bool is_staged = false;
   std::vector<DType> output_types;
   std::vector<Shape> output_shapes;
@@ -66,6 +66,10 @@ class Program {
   /// Sees that plans for all of its shapes exist and stay, or warns that they cannot.
   void prepare(const Profile& profile);
 
+  /// As `StagedRunner::start`, but with disabled ops an output may also be on the host.
+  StagedRunner::Result start_staged(plan::Stream& stream, StagePool& pool,
+                                    std::span<const Tensor> inputs) const;
+  /// The same, in memory of its own, and waits for the outputs.
   StagedRunner::Result run_staged(plan::Stream& stream, std::span<const Tensor> inputs) const;
 
  private:

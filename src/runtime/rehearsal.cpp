@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <map>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "support/log.h"
 
@@ -59,20 +61,34 @@ class Search {
 
   std::optional<std::string> run() {
     const Trial first = attempt({}, 0);
-    vary_new_trials();
-    if (is_approximate_) sample(first);
-    log::debug("{} trials met {} plans", trial_count_, plans_.size());
+    bool has_sampled = false;
+    while (may_go_on()) {
+      if (is_approximate_ && !std::exchange(has_sampled, true)) sample(first);
+      if (open_.empty()) break;
+      vary(open_.front());
+      open_.pop_front();
+    }
+    log::debug("{} trials met {} plans, after {} steps of solving", trial_count_, plans_.size(),
+               step_count_);
     return shortfall_;
   }
 
  private:
-  static constexpr size_t kMostPlans = 256;
-  static constexpr size_t kMostTrials = 8192;
+  static constexpr size_t kMostPlans = 512;
+  static constexpr size_t kMostTrials = 4096;
+  static constexpr int64_t kMostSteps = 1 << 21;
   // For one decision. A model that needs more is tied to each single size.
   static constexpr size_t kMostOutcomes = 48;
   static constexpr size_t kMostVariations = 512;
   static constexpr int64_t kStepsToSolve = 1 << 15;
   static constexpr int kSamples = 512;
+  static constexpr int kMostSecondLooks = 4;
+
+  struct NewTrial {
+    Trial trial;
+    size_t first_open = 0;
+    size_t new_end = 0;  // Past the last decision that no trial had met before.
+  };
 
   /// The decisions before `first_open` are being varied already.
   Trial attempt(std::vector<int64_t> values, size_t first_open) {
@@ -85,33 +101,40 @@ class Search {
     trial.decide({});
     ++trial_count_;
     is_approximate_ |= trial.is_approximate_;
-    bool is_new = trial_count_ == 1;
-    for (const Trial::Decision& decision : trial.decisions_) {
-      if (decision.plan != nullptr) is_new |= plans_.insert(decision.plan).second;
-      if (decision.failure != 0) is_new |= failures_.insert(decision.failure).second;
+    size_t new_end = trial_count_ == 1 ? trial.decisions_.size() : 0;
+    for (size_t position = 0; position < trial.decisions_.size(); ++position) {
+      const Trial::Decision& decision = trial.decisions_[position];
+      if ((decision.plan != nullptr && plans_.try_emplace(decision.plan).second) ||
+          (decision.failure != 0 && failures_.insert(decision.failure).second)) {
+        new_end = std::max(new_end, position + 1);
+      }
     }
-    if (is_new) open_.emplace_back(trial, first_open);
+    if (new_end > 0) open_.push_back({trial, first_open, new_end});
     return trial;
   }
 
   bool may_go_on(bool is_within_own_limits = true) {
-    if (is_within_own_limits && plans_.size() < kMostPlans && trial_count_ < kMostTrials) {
+    if (is_within_own_limits && plans_.size() < kMostPlans && trial_count_ < kMostTrials &&
+        step_count_ < kMostSteps) {
       return true;
     }
-    shortfall_ = "it needs too many plans";
+    shortfall_ = "the model has too many cases to go through";
     return false;
   }
 
-  void vary_new_trials() {
-    for (; !open_.empty() && may_go_on(); open_.pop_front()) {
-      const auto& [trial, first_open] = open_.front();
-      std::vector<ir::Guard> known;
-      for (size_t position = 0; position < trial.decisions_.size(); ++position) {
-        outcomes_.clear();
-        variations_ = 0;
-        if (position >= first_open) vary(trial, position, known);
-        std::ranges::copy(guards_of(trial, position), std::back_inserter(known));
+  void vary(const NewTrial& subject) {
+    const auto& [trial, first_open, new_end] = subject;
+    std::vector<ir::Guard> known;
+    for (size_t position = 0; position < trial.decisions_.size(); ++position) {
+      outcomes_.clear();
+      variations_ = 0;
+      // What comes before something new may combine with it. The rest is worth a few more looks.
+      const ir::Symbols* plan = trial.decisions_[position].plan;
+      if (position >= first_open &&
+          (position < new_end || plan == nullptr || ++plans_[plan] <= kMostSecondLooks)) {
+        vary(trial, position, known);
       }
+      std::ranges::copy(guards_of(trial, position), std::back_inserter(known));
     }
   }
 
@@ -131,9 +154,12 @@ class Search {
       known.push_back(ir::negation(guard));
       std::vector<int64_t> values = trial.values_;
       values.resize(choices);
+      if (!may_go_on()) break;
       int64_t steps = kStepsToSolve;
-      if (ir::satisfy(known, std::span(trial.ranges_).first(choices), trial.usual_, values,
-                      steps)) {
+      const bool is_solved =
+          ir::satisfy(known, std::span(trial.ranges_).first(choices), trial.usual_, values, steps);
+      step_count_ += kStepsToSolve - steps + std::ssize(known);
+      if (is_solved) {
         if (!may_go_on(outcomes_.size() < kMostOutcomes && ++variations_ < kMostVariations)) break;
         const Trial other = attempt(std::move(values), position + 1);
         // An approximate trial may have gone another way before this decision.
@@ -163,15 +189,16 @@ class Search {
         values.push_back(kinds.at(random() % kinds.size()));
       }
       attempt(std::move(values), 0);
-      vary_new_trials();
     }
   }
 
   const std::function<void(Trial&)>& attempt_;
-  std::deque<std::pair<Trial, size_t>> open_;
-  std::set<const ir::Symbols*> plans_;
+  std::deque<NewTrial> open_;
+  /// With the second looks that each has had.
+  std::map<const ir::Symbols*, int> plans_;
   std::set<uint64_t> failures_;
   size_t trial_count_ = 0;
+  int64_t step_count_ = 0;
   bool is_approximate_ = false;
   std::optional<std::string> shortfall_;
   // Of the decision that is being varied.

@@ -159,14 +159,13 @@ plan::Faults Session::attempt(std::span<const Tensor> inputs, const Destination&
   return faults;
 }
 
-plan::Faults Session::attempt_stages(std::span<const Tensor> inputs,
-                                     const Destination& destination) {
-  upload(inputs);
+std::optional<plan::Faults> Session::start_stages(std::span<const Tensor> inputs,
+                                                  const Destination& destination) {
   std::vector<Tensor> resident;
   for (size_t i = 0; i < inputs.size(); ++i) {
     resident.emplace_back(inputs[i].dtype(), inputs[i].shape(), input_addresses_[i], device_);
   }
-  const StagedRunner::Result result = program_->run_staged(*stream_, resident);
+  const StagedRunner::Result result = program_->start_staged(*stream_, stage_pool_, resident);
   if (result.outputs.empty()) return result.faults;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     const TensorInfo& declared = engine_.outputs()[i];
@@ -175,8 +174,27 @@ plan::Faults Session::attempt_stages(std::span<const Tensor> inputs,
                                  name_of(declared.dtype), name_of(result.outputs[i].dtype())));
   }
   const std::span<const Tensor> outputs = destination(shapes_of(result.outputs));
-  for (size_t i = 0; i < outputs.size(); ++i) copy(*stream_, outputs[i], result.outputs[i]);
-  return {};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& from = result.outputs[i];
+    // Only the results of disabled ops lie outside the pool and the inputs.
+    if (!engine_.settings().disabled_ops.empty()) {
+      copy(*stream_, outputs[i], from);
+    } else if (outputs[i].device() == device_) {
+      stream_->upload(outputs[i].data(), from.data(), from.bytes());
+    } else {
+      stream_->download(outputs[i].data(), from.data(), from.bytes());
+    }
+  }
+  return std::nullopt;
+}
+
+plan::Faults Session::attempt_stages(std::span<const Tensor> inputs,
+                                     const Destination& destination) {
+  upload(inputs);
+  if (const auto faults = start_stages(inputs, destination)) return *faults;
+  const plan::Faults faults = stream_->wait();
+  stage_pool_.settle();
+  return faults;
 }
 
 void Session::run_until_right(std::span<const Tensor> inputs, const Destination& destination) {
@@ -271,12 +289,7 @@ void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> ou
     input_addresses_.push_back(inputs[i].data());
   }
   bind(inputs);
-  if (call_.is_staged) {
-    if (!stream_->is_capturing()) return run(inputs, outputs);
-    throw InputError(fmt::format(
-        "'{}' runs in stages, with the host between them, so a CUDA graph cannot capture it",
-        engine_.settings().name));
-  }
+  if (call_.is_staged) return enqueue_stages(inputs, outputs);
 
   check_outputs(inputs, outputs, call_.output_shapes, /*may_be_on_host=*/false);
   output_addresses_.clear();
@@ -293,6 +306,28 @@ void Session::enqueue(std::span<const Tensor> inputs, std::span<const Tensor> ou
   launch();
 }
 
+void Session::enqueue_stages(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  if (stream_->is_capturing()) {
+    throw InputError(fmt::format(
+        "'{}' runs in stages, with the host between them, so a CUDA graph cannot capture it",
+        engine_.settings().name));
+  }
+  if (device_ == Device() || !engine_.settings().disabled_ops.empty()) return run(inputs, outputs);
+  // A wait between stages would not mind the overflow of a narrower program.
+  if (enqueued_program_ != program_ || held_.size() > kMostHeldTensors ||
+      held_bytes_ > kMostHeldBytes) {
+    settle();
+  }
+  hold(inputs);
+  hold(outputs);
+  enqueued_program_ = program_;
+  const auto faults = start_stages(inputs, [&](std::span<const Shape> shapes) {
+    check_outputs(inputs, outputs, shapes, /*may_be_on_host=*/false);
+    return outputs;
+  });
+  if (faults) save(*faults);
+}
+
 void Session::hold(std::span<const Tensor> tensors) {
   for (const Tensor& tensor : tensors) {
     if (std::ranges::find(held_, tensor.data(), &Tensor::data) != held_.end()) continue;
@@ -302,8 +337,11 @@ void Session::hold(std::span<const Tensor> tensors) {
 }
 
 void Session::settle() {
-  if (!enqueued_program_) return;
-  const plan::Faults faults = stream_->wait();
+  if (enqueued_program_) save(stream_->wait());
+}
+
+void Session::save(const plan::Faults& faults) {
+  stage_pool_.settle();
   const auto program = std::exchange(enqueued_program_, nullptr);
   held_.clear();
   held_bytes_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/engine_state.h"
+#include "runtime/stage_pool.h"
 
 namespace ingot::runtime {
 
@@ -40,12 +41,18 @@ class Session {
   void upload(std::span<const Tensor> inputs);
   void launch();
   plan::Faults attempt(std::span<const Tensor> inputs, const Destination& destination);
+  /// Queues the stages and the copies of their results. Gives the faults that ended them early.
+  std::optional<plan::Faults> start_stages(std::span<const Tensor> inputs,
+                                           const Destination& destination);
+  void enqueue_stages(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   plan::Faults attempt_stages(std::span<const Tensor> inputs, const Destination& destination);
   void run_until_right(std::span<const Tensor> inputs, const Destination& destination);
   Tensor to_host(const Tensor& tensor);
   void hold(std::span<const Tensor> tensors);
   /// Waits for enqueued calls, and saves their faults for `wait`.
   void settle();
+  /// For when the stream has become idle.
+  void save(const plan::Faults& faults);
 
   std::shared_ptr<void> owner_;
   EngineState& engine_;
@@ -58,6 +65,7 @@ class Session {
   std::vector<Slot> output_slots_;
   /// Two for each output, so that what one call lent can be the next one's input.
   std::vector<std::array<Slot, 2>> lent_slots_;
+  StagePool stage_pool_;
   std::vector<void*> input_addresses_;
   std::vector<void*> output_addresses_;
 

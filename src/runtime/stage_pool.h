@@ -1,43 +1,59 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <unordered_map>
+#include <utility>
 
 #include "plan/backend.h"
 
 namespace ingot::runtime {
 
-/// Memory for the tensors between stages, used by one stream at a time. A block can be handed out
-/// again while kernels still read it, since the stream runs its work in order.
+/// Memory for the tensors between stages. It serves one stream, and must outlive that one's work.
+/// A block can be handed out again while kernels still read it, since the stream keeps their order.
 class StagePool {
  public:
   std::shared_ptr<void> allocate(plan::Backend& backend, size_t bytes) {
     // Four sizes to a power of two.
     const size_t step = std::max<size_t>(std::bit_floor(bytes) / 4, 256);
     const size_t size = (bytes + step - 1) / step * step;
-    Shelf& shelf = shelves_[size];
-    shelf.last_used = call_;
-    if (shelf.blocks.empty()) shelf.blocks.push_back(backend.allocate(size));
-    std::shared_ptr<void> block = std::move(shelf.blocks.back());
-    shelf.blocks.pop_back();
-    return {block.get(), [&shelf, block](void*) { shelf.blocks.push_back(block); }};
+    std::shared_ptr<Shelf>& shelf = shelves_[size];
+    if (!shelf) shelf = std::make_shared<Shelf>();
+    shelf->last_used = call_;
+    if (shelf->blocks.empty()) shelf->blocks.push_back(backend.allocate(size));
+    std::shared_ptr<void> block = std::move(shelf->blocks.back());
+    shelf->blocks.pop_back();
+    return {block.get(), [shelf, block](void*) { shelf->blocks.push_back(block); }};
   }
 
-  /// Frees the sizes that recent calls did without. All blocks must be back, and the stream idle.
-  void end_call() {
-    constexpr size_t kRecentCalls = 8;
-    ++call_;
-    std::erase_if(shelves_,
-                  [&](const auto& entry) { return entry.second.last_used + kRecentCalls < call_; });
+  /// Keeps host memory that queued work may touch.
+  Tensor hold(Tensor on_host) { return held_.emplace_back(std::move(on_host)); }
+
+  void start_call() { ++call_; }
+  /// Whether so many calls were queued without a wait that memory may pile up.
+  bool is_overdue() const { return call_ > settled_call_ + kMostQueuedCalls; }
+
+  /// For when the stream is idle. Frees the sizes that recent calls did without.
+  void settle() {
+    held_.clear();
+    if (std::exchange(settled_call_, call_) == call_) return;
+    std::erase_if(shelves_, [&](const auto& entry) {
+      return entry.second->last_used + kRecentCalls < call_;
+    });
   }
 
  private:
+  static constexpr size_t kRecentCalls = 8;
+  static constexpr size_t kMostQueuedCalls = 64;
+
   struct Shelf {
     std::vector<std::shared_ptr<void>> blocks;
     size_t last_used = 0;
   };
-  std::unordered_map<size_t, Shelf> shelves_;
+  std::unordered_map<size_t, std::shared_ptr<Shelf>> shelves_;
+  std::vector<Tensor> held_;
   size_t call_ = 0;
+  size_t settled_call_ = 0;
 };
 
 }  // namespace ingot::runtime

@@ -66,26 +66,24 @@ std::vector<Tensor> StageRun::run(std::span<const Tensor> inputs,
         {Kind::Stored, program_.input_types.at(i), inputs[i], free_axes(shared_.inputs.at(i))});
     if (!terms.empty()) slots.back().terms = terms[i];
   }
-  std::vector<Tensor> outputs;
-  try {
-    for (const Slot& output : run_block(program_.main, std::move(slots))) {
-      outputs.push_back(output.tensor);
-    }
-  } catch (...) {
-    if (stream_ != nullptr) stream_->wait();
-    throw;
+  if (pool_ != nullptr) {
+    if (pool_->is_overdue()) wait();
+    pool_->start_call();
   }
-  wait();
+  std::vector<Tensor> outputs;
+  for (const Slot& output : run_block(program_.main, std::move(slots))) {
+    const Tensor& tensor = output.tensor;
+    outputs.push_back(tensor.size() > 0 ? tensor : allocate(tensor.dtype(), tensor.shape()));
+  }
   return outputs;
 }
 
 // Memory and content.
 
 void StageRun::wait() {
-  if (trial_ != nullptr) return;
   ++counts_.waits;
   const plan::Faults faults = stream_->wait();
-  in_use_.clear();
+  pool_->settle();
   if ((faults.overflow && stops_on_overflow_) || faults.bad_index) throw plan::Faults(faults);
 }
 
@@ -97,7 +95,7 @@ Tensor StageRun::allocate(DType dtype, std::vector<int64_t> shape) {
 }
 
 Tensor StageRun::download(const Tensor& tensor) {
-  const Tensor& copy = in_use_.emplace_back(tensor.dtype(), tensor.shape());
+  Tensor copy = pool_->hold(Tensor(tensor.dtype(), tensor.shape()));
   stream_->download(copy.data(), tensor.data(), tensor.bytes());
   return copy;
 }
@@ -108,12 +106,15 @@ Slot StageRun::imagine(const Tensor& tensor) {
   if (is_float(tensor.dtype()) || tensor.size() > kMostChoices) {
     throw Trial::Unforeseeable{"plans depend on floats or lists that are computed from the data"};
   }
-  const int64_t largest = tensor.dtype() == DType::Bool ? 1 : kLargestChoice;
+  const int64_t largest = tensor.dtype() == DType::Bool ? 1
+                          : size_of(tensor.dtype()) > 2 ? kLargestChoice
+                                                        : INT8_MAX;
+  const int64_t lowest = ir::is_signed_integer(tensor.dtype()) ? -largest : 0;
   const int64_t usual = std::min(kUsualSize, largest);
   std::vector<ir::Dim> terms;
   std::vector<int64_t> values;
   while (std::ssize(terms) < tensor.size()) {
-    terms.push_back(is_choosing_ ? trial_->choose({0, largest}, usual) : usual);
+    terms.push_back(is_choosing_ ? trial_->choose({lowest, largest}, usual) : usual);
     values.push_back(terms.back().hint());
   }
   Slot slot = Slot::of_integers(onnx::element_type(tensor.dtype()), tensor.shape(), values);
@@ -157,9 +158,11 @@ ir::Dim StageRun::integer(const Slot& slot) {
 
 Slot StageRun::stored(const Slot& slot) {
   if (slot.kind == Kind::Stored) return slot;
-  const Tensor& value = in_use_.emplace_back(host_value(slot));
+  const Tensor value = host_value(slot);
   Slot result{Kind::Stored, slot.type, allocate(value.dtype(), value.shape())};
-  if (result.tensor.data()) stream_->upload(result.tensor.data(), value.data(), value.bytes());
+  if (result.tensor.data() != nullptr) {
+    stream_->upload(result.tensor.data(), pool_->hold(value).data(), value.bytes());
+  }
   return result;
 }
 
@@ -212,9 +215,10 @@ BoundStage StageRun::add_stage(const onnx::Progress& progress) {
     compiled->executable = shared_.compile(stage.graph, stage.symbols->hints());
   }
   stage.symbols->seal();
-  log::debug("compiled a stage of {} kernels, from step {} of {}",
+  log::debug("compiled a stage of {} kernels, from step {} of {}, with the guards:\n{}",
              compiled->executable ? compiled->executable->kernel_count() : 0,
-             std::ranges::find(progress.done, false) - progress.done.begin(), progress.done.size());
+             std::ranges::find(progress.done, false) - progress.done.begin(), progress.done.size(),
+             stage.symbols->describe_guards());
   shared_.stages.insert(progress.key, compiled, /*stays=*/trial_ != nullptr);
   return {compiled, stage.bind(slots_).value()};
 }

@@ -86,8 +86,6 @@ class StageRun {
   StagePool* pool_ = nullptr;
   plan::Stream* stream_ = nullptr;
   bool stops_on_overflow_ = false;
-  /// Host memory that queued work may still touch.
-  std::vector<Tensor> in_use_;
 
   Trial* trial_ = nullptr;
   /// Unset in the later rounds of a loop, where data is taken to be as usual.

@@ -5,7 +5,9 @@
 
 namespace ingot::runtime {
 
+class StagePool;
 class Trial;
+struct StageResources;
 
 /// Runs a model in which sizes or branches depend on the content of tensors, as a chain of plain
 /// graphs. Each is compiled when it is first reached, and cached. Safe from many threads.
@@ -22,24 +24,23 @@ class StagedRunner {
   ~StagedRunner();
 
   struct Result {
-    /// Dense, on the back end's device and complete. Absent after a fault. They may share memory
-    /// with each other and with the inputs, and hold on to all that the call used: copy them soon.
+    /// Dense and on the back end's device. They may share memory with each other and with the
+    /// inputs. Absent after a fault.
     std::vector<Tensor> outputs;
     plan::Faults faults;
-    size_t kernels = 0;  // Launched in this call.
   };
 
-  /// Takes dense tensors on the back end's device, by position. Waits for the stream. Where no
-  /// layer was narrowed, an overflow is the model's own cast, and `stops_on_overflow` is false.
-  Result run(plan::Stream& stream, std::span<const Tensor> inputs,
-             bool stops_on_overflow = true) const;
+  /// Takes dense tensors on the back end's device, by position. Waits for the stream only where
+  /// data decides what comes next, so the outputs and later faults are known after one more wait.
+  /// Where no layer was narrowed, an overflow is the model's own cast, and stops nothing.
+  Result start(plan::Stream& stream, StagePool& pool, std::span<const Tensor> inputs,
+               bool stops_on_overflow) const;
 
   /// Goes through a call on these shapes without running it, and keeps the stages that it meets.
   void rehearse(Trial& trial, std::span<const ir::Shape> shapes) const;
 
  private:
-  struct Shared;
-  std::unique_ptr<Shared> shared_;
+  std::unique_ptr<StageResources> shared_;
 };
 
 }  // namespace ingot::runtime

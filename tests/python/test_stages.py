@@ -171,7 +171,7 @@ def test_errors_leave_the_engine_usable():
 
 
 @pytest.mark.parametrize("layer", ["RNN", "GRU", "LSTM"])
-def test_recurrent_layers_run_in_batches_and_wait_once(layer):
+def test_recurrent_layers_run_in_batches_and_never_wait(layer):
     gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[layer]
     model = parse(
         f"""g (float[t,n,3] x, int32[n] lengths) => (y, h) {{
@@ -186,7 +186,7 @@ def test_recurrent_layers_run_in_batches_and_wait_once(layer):
     ]
     stages, waits = stages_and_waits(check(model, *feeds), feeds[-1])
     assert stages < 50
-    assert waits == 1
+    assert waits == 0
 
 
 @pytest.mark.usefixtures("looking_ahead")
@@ -251,3 +251,24 @@ def test_appending_rows_of_any_number(start):
     )
     samples = [noise(40, 4), noise(3, 4), -np.abs(noise(5, 4)), noise(0, 4)]
     check(model, *({"x": x, "first": noise(start, 1)} for x in samples))
+
+
+def test_sizes_from_one_tensor_take_one_wait():
+    model = parse(
+        """g (float[9,9] x, float[4] box) => (y) {
+            corners = Cast<to=7>(box)
+            top, bottom, left, right = Split(corners)
+            rows = Slice(x, top, bottom, zeros)
+            first = Max(left, zeros)
+            part = Slice(rows, first, right, ones)
+            height = Shape<end=1>(part)
+            shape = Concat<axis=0>(height, first)
+            margin = ConstantOfShape(shape)
+            y = Concat<axis=1>(margin, part)
+        }""",
+        zeros=[0],
+        ones=[1],
+    )
+    boxes = [[1, 5, 2, 7], [0, 20, -3, 4], [2, 2, 1, 3], [3, 6, 4, 9]]
+    feeds = [{"x": noise(9, 9), "box": np.float32(box)} for box in boxes]
+    assert stages_and_waits(check(model, *feeds), feeds[0]) == (2, 1)
