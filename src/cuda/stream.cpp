@@ -100,6 +100,7 @@ class Stream final : public plan::Stream {
   plan::Faults wait() override {
     const Context::Scope scope(context_);
     transfers_.finish();
+    retired_.clear();
     const plan::Faults faults{faults_->overflow != 0, faults_->bad_index != 0};
     faults_->overflow = 0;
     faults_->bad_index = 0;
@@ -185,8 +186,13 @@ class Stream final : public plan::Stream {
       }
     }
     if (plans_.size() == kMostBoundPlans) {
-      drain();
+      // The driver keeps a graph that is still running, but not its code or its weights.
+      retired_.insert(plans_.back().executable);
       plans_.pop_back();
+    }
+    if (retired_.size() > kMostBoundPlans) {
+      drain();
+      retired_.clear();
     }
     return plans_.emplace_front(std::move(bound));
   }
@@ -268,6 +274,7 @@ class Stream final : public plan::Stream {
   std::shared_ptr<void> arena_;
   size_t arena_bytes_ = 0;
   std::list<BoundPlan> plans_;  // The most recently used first.
+  std::unordered_set<std::shared_ptr<const Executable>> retired_;
   std::vector<std::pair<std::shared_ptr<void>, size_t>> aligned_;
   std::unordered_set<std::shared_ptr<const void>> captured_;
 };
