@@ -56,6 +56,7 @@ constexpr Rule kFold[] = {
 constexpr Rule kReorder[] = {
     {"merged projections", merge_projections},
     {"sum of projections", project_sum_at_once},
+    {"sum of 8-bit projections", add_levels_at_once},
     {"norm affine", fold_norm_affine},
     {"projection before upsampling", project_before_upsampling},
     {"projection of concat", split_projection_of_concat},

@@ -5,6 +5,9 @@
 /// The forms that QuantizeLinear and DequantizeLinear take in a graph.
 namespace ingot::passes {
 
+/// So many products of centred 8-bit integers add up without overflow in I32.
+constexpr int64_t kMostTerms = 32768;
+
 inline bool holds_levels(DType dtype) { return size_of(dtype) == 1 && dtype != DType::Bool; }
 
 /// `(cast(levels) - zero) * scale`. All three have one shape, and the last two are F32.

@@ -11,9 +11,8 @@ using namespace ir;
 
 namespace {
 
-/// So many products of 8-bit integers add up exactly in F32, and so many without overflow in I32.
+/// So many products of 8-bit integers add up exactly in F32.
 constexpr int64_t kExactTerms = 512;
-constexpr int64_t kMostTerms = 32768;
 
 Dim terms_of(const Value& anchor) {
   const Shape& w = anchor->inputs[1]->shape;

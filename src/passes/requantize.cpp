@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/elements.h"
 #include "ir/levels.h"
 #include "passes/match.h"
 #include "passes/quantized.h"
 #include "passes/rules.h"
+#include "passes/weights.h"
 
 namespace ingot::passes {
 
@@ -36,19 +38,58 @@ bool counts_steps(const Value& x) {
   return x->is_8_bit_anchor() || is_dequantizing(*x);
 }
 
+bool is_positive(const Value& x) {
+  const auto* known = unbroadcast(x)->as<prim::Constant>();
+  return known != nullptr && std::ranges::all_of(to_reals(known->tensor), [](double number) {
+           return number > 0 && std::isfinite(number);
+         });
+}
+
 /// `x * factor`, if constants that x has anyway can take in the factor.
 Value absorb(const Value& x, const Value& factor, const Rewriter& context, int reach) {
+  if (is_filled_with(x, 0)) return x;
   if (is_offset(x)) return is_per_channel(factor) ? x * factor : nullptr;
   if (const WithConstant scaled = with_constant(Mul, x); scaled && counts_steps(scaled.x)) {
     const bool is_free = context.has_one_user(x) || is_dequantizing(*x);
     return is_free && is_per_channel(factor) ? scaled.x * (scaled.constant * factor) : nullptr;
   }
   if (reach == 0 || !context.has_one_user(x)) return nullptr;
-  const bool keeps_order = uniform_value(factor).value_or(0) > 0;
-  if (!x->is(Add) && !(keeps_order && (x->is(Max) || x->is(Min)))) return nullptr;
+  if (!x->is(Add) && !((x->is(Max) || x->is(Min)) && is_positive(factor))) return nullptr;
   const Value a = absorb(x->inputs[0], factor, context, reach - 1);
   const Value b = a ? absorb(x->inputs[1], factor, context, reach - 1) : nullptr;
   return b ? map_like(x, {a, b}) : nullptr;
+}
+
+/// `cast(product) * scale + bias`, for one reader.
+struct ScaledProduct {
+  Value product;
+  Value scale;
+  Value bias;
+};
+
+/// Only of an 8-bit projection whose operand can be written into a concatenation.
+ScaledProduct match_scaled_product(const Value& node, const Rewriter& context) {
+  const WithConstant biased = with_constant(Add, node);
+  const Value& unbiased = biased ? biased.x : node;
+  const WithConstant scaled = with_constant(Mul, unbiased);
+  if (!scaled) return {};
+  const Value& product = scaled.x->is(Cast) ? scaled.x->inputs[0] : scaled.x;
+  const auto has_one_user = [&](const Value& x) { return context.has_one_user(x); };
+  if (!has_constant_matrix(product) || !product->is_8_bit_anchor() ||
+      !std::ranges::all_of(std::array{node, unbiased, scaled.x, product}, has_one_user) ||
+      !can_lie_in_concat(product->inputs[0], context)) {
+    return {};
+  }
+  return {product, scaled.constant, biased ? biased.constant : full(node->shape, 0)};
+}
+
+/// Whether two scales differ by no more than their own rounding.
+bool are_tied(const Value& a, const Value& b) {
+  const Value quotient = a / b;
+  const auto* ratios = unbroadcast(quotient)->as<prim::Constant>();
+  return ratios != nullptr && std::ranges::all_of(to_reals(ratios->tensor), [](double ratio) {
+           return std::abs(ratio - 1) < 5e-7;
+         });
 }
 
 bool reads_levels(const Value& x) {
@@ -162,6 +203,23 @@ Value absorb_scale(const Value& node, const Rewriter& context) {
   const WithConstant scaled = with_constant(Mul, node);
   if (!scaled || node->dtype != DType::F32 || !context.is_noisy(scaled.x)) return nullptr;
   return absorb(scaled.x, scaled.constant, context, kLongestEpilogue);
+}
+
+Value add_levels_at_once(const Value& node, const Rewriter& context) {
+  if (!node->is(Add) || node->dtype != DType::F32) return nullptr;
+  const ScaledProduct a = match_scaled_product(node->inputs[0], context);
+  const ScaledProduct b = match_scaled_product(node->inputs[1], context);
+  if (!a.product || !b.product || !are_tied(a.scale, b.scale)) return nullptr;
+  const std::vector<Value>& first = a.product->inputs;
+  const std::vector<Value>& second = b.product->inputs;
+  if (first[0]->dtype != second[0]->dtype ||
+      (first[1]->shape[1] + second[1]->shape[1]).hint() > kMostTerms) {
+    return nullptr;
+  }
+  const Value product = matmul_for(a.product, concat({first[0], second[0]}, node->rank() - 1),
+                                   concat({first[1], second[1]}, 1));
+  if (!context.target().multiplies_8_bits(*unbroadcast(product))) return nullptr;
+  return cast(product, DType::F32) * a.scale + (a.bias + b.bias);
 }
 
 Value drop_saturated_clamp(const Value& node, const Rewriter& /*context*/) {

@@ -70,6 +70,7 @@ RuleFunction map_into_table;
 RuleFunction join_offsets;
 RuleFunction scale_sums_first;
 RuleFunction absorb_scale;
+RuleFunction add_levels_at_once;
 RuleFunction drop_saturated_clamp;
 
 // These need to see more than a node and what it depends on.

@@ -80,7 +80,7 @@ class SiblingMerger {
   }
 
   /// The longest run of maps from `start` on that only its last node leads out of.
-  std::vector<int> activation_from(int start) const {
+  std::vector<int> activation_from(int start, bool takes_vectors) const {
     std::vector<int> nodes = {start};
     std::set<int> waiting(walk_.users(start).begin(), walk_.users(start).end());
     size_t closed = 1;
@@ -88,7 +88,8 @@ class SiblingMerger {
            !walk_.is_output(nodes.back())) {
       const int next = waiting.extract(waiting.begin()).value();
       const auto is_at_hand = [&](const Value& x) {
-        return std::ranges::count(nodes, walk_.index_of(x)) > 0 || uniform_value(x);
+        return std::ranges::count(nodes, walk_.index_of(x)) > 0 || uniform_value(x) ||
+               (takes_vectors && is_fixed(x) && is_per_channel(x));
       };
       if (!walk_[next]->is<prim::Map>() || !std::ranges::all_of(walk_[next]->inputs, is_at_hand))
         break;
@@ -107,6 +108,8 @@ class SiblingMerger {
       for (const Value& operand : walk_[index]->inputs) {
         if (const auto number = uniform_value(operand)) {
           numbers.push_back(scalar(*number, operand->dtype));
+        } else if (is_fixed(operand)) {
+          numbers.push_back(channels_of(operand));
         }
       }
     }
@@ -119,7 +122,9 @@ class SiblingMerger {
     for (int index : std::span(sibling.activation).subspan(1)) {
       std::vector<Value> operands;
       for (const Value& operand : walk_[index]->inputs) {
-        operands.push_back(uniform_value(operand) ? *number++ : values[walk_.index_of(operand)]);
+        operands.push_back(uniform_value(operand) || is_fixed(operand)
+                               ? *number++
+                               : values[walk_.index_of(operand)]);
       }
       const OriginScope origin(walk_[index]->origin);
       values[index] = map_like(walk_[index], std::move(operands));
@@ -127,11 +132,16 @@ class SiblingMerger {
     return values[sibling.result()];
   }
 
-  /// Equal for siblings that can share an activation. Each result has a grid of its own, so in 8
-  /// bits they may differ in their numbers, where a kernel is costly enough to start.
+  /// Each 8-bit result has a grid of its own. Where a kernel is costly to start, such siblings
+  /// share an activation whose numbers differ by column.
+  bool mixes_numbers(const Sibling& sibling) const {
+    return sibling.scale && target_.flops_per_launch > 0;
+  }
+
+  /// Equal for siblings that can share an activation.
   uint64_t activation_key(const Sibling& sibling) const {
     std::vector<Value> numbers = numbers_of(sibling);
-    if (sibling.scale && target_.flops_per_launch > 0) {
+    if (mixes_numbers(sibling)) {
       for (Value& number : numbers) number = input(1, number->dtype, {});
     }
     return activate(sibling, input(0, walk_[sibling.activation[0]]->dtype, {}), numbers)
@@ -167,7 +177,7 @@ class SiblingMerger {
       if (!sibling.scale) return std::nullopt;
     }
     sibling.bias = take_constant(last, ScalarOp::Add);
-    sibling.activation = activation_from(last);
+    sibling.activation = activation_from(last, mixes_numbers(sibling));
     return sibling;
   }
 
@@ -205,7 +215,7 @@ class SiblingMerger {
     }
     for (size_t i = 0; i < numbers.size(); ++i) {
       const auto differs = [&](const Value& part) {
-        return uniform_value(part) != uniform_value(numbers[i]);
+        return !uniform_value(part) || uniform_value(part) != uniform_value(numbers[i]);
       };
       if (std::ranges::any_of(columns[i], differs)) numbers[i] = concat(columns[i], 0);
     }

@@ -44,6 +44,12 @@ bool can_sum_rows(const Value& node, const plan::Target& target) {
          node->dtype == DType::F32 && size_of(target.float_type(*node)) == 2;
 }
 
+bool can_lie_in_concat(const Value& x, const Rewriter& context) {
+  const Value& source = x->is<prim::Reshape>() ? x->inputs[0] : x;
+  return source->is<prim::Map, prim::Reduce, prim::Conv>() && context.is_noisy(x) &&
+         is_multiple(x->shape.back(), context.target().row_alignment_of(x->dtype));
+}
+
 Value put_weights_right(const Value& node, const Rewriter& /*context*/) {
   if (!node->is<prim::MatMul>() || node->rank() < 2 || !is_fixed(node->inputs[0])) return nullptr;
   const Value& w = node->inputs[0];
@@ -137,13 +143,7 @@ Value project_sum_at_once(const Value& node, const Rewriter& context) {
     if (biased) biases.push_back(biased.constant);
     if (!is_projection(product) || !context.has_one_user(term) || !context.has_one_user(product))
       return nullptr;
-    // The operands must be written side by side in the first place.
-    const Value& x = product->inputs[0];
-    const Value& source = x->is<prim::Reshape>() ? x->inputs[0] : x;
-    if (!source->is<prim::Map, prim::Reduce, prim::Conv>() || !context.is_noisy(x) ||
-        !is_multiple(x->shape.back(), context.target().row_alignment)) {
-      return nullptr;
-    }
+    if (!can_lie_in_concat(product->inputs[0], context)) return nullptr;
   }
   const Value& a = products[0];
   const Value& b = products[1];

@@ -143,10 +143,28 @@ TEST_F(Quantized, PoolsUpsamplingAndConcatenationsMoveLevels) {
 
 TEST_F(Quantized, SiblingsWithGridsOfTheirOwnMerge) {
   const Value x = on_grid(input({6, 32}), kSigned);
-  const Value a = on_grid(project(x, 16), kSigned);
-  const Value b = on_grid(project(x, 32), {DType::I8, 0.25, 0});
-  compile({project(a, 8), project(b, 8)});
+  const Value a = on_grid(project(x, 16), kSigned) + coarse_constant({16}, 1);
+  const Value b = on_grid(project(x, 32), {DType::I8, 0.25, 0}) + coarse_constant({32}, 2);
+  compile({project(on_grid(a, kSkewed), 8), project(on_grid(b, kSkewed), 8)});
   EXPECT_EQ(kernels(), "pointwise matmul matmul matmul") << text(schedule);
+}
+
+TEST_F(Quantized, ProductsOfOneScaleAreAddedAtOnce) {
+  const Value source = on_grid(input({6, 32}), kSigned);
+  const Value a = on_grid(relu(project(source, 16)), kUnsigned);
+  const Value b = on_grid(project(a, 32), kSkewed);
+  const auto weights_by = [](int64_t depth) {
+    return cast(random_levels({8, depth}, DType::I8, depth), DType::F32) * 0x1p-9;
+  };
+  compile({relu(matmul(a, weights_by(16)) + (matmul(b, weights_by(32)) + weights({8})))});
+  EXPECT_EQ(kernels(), "pointwise matmul matmul matmul") << text(schedule);
+}
+
+TEST_F(Quantized, AScaleForEachChannelPassesThroughARectifier) {
+  const Value x = dequantize(input({9, 16}, DType::I8), kSigned);
+  const Value smoothing = unary(Abs, coarse_constant({16}, 1)) + 0.5;
+  compile({quantize(relu(project(x, 16)) * smoothing, kUnsigned)});
+  EXPECT_EQ(maps_of(0), "cast mul add round cast") << text(schedule);
 }
 
 TEST_F(Quantized, ATransformerLayerHasOneKernelForEachStep) {

@@ -1,7 +1,6 @@
 #include "cpu/narrow/chain.h"
 
 #include <cmath>
-#include <map>
 #include <set>
 
 #include "cpu/instruction.h"
@@ -16,6 +15,7 @@ using plan::Expr;
 using plan::ExprId;
 using plan::kNoExpr;
 using Kind = Stage::Kind;
+using Values = std::vector<std::optional<double>>;  // By expression.
 
 bool is_level(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 /// What the stages add to a level of this type.
@@ -276,8 +276,8 @@ class ChainFinder {
   }
 
   /// An expression's value for one value of `levels`, if it depends on nothing else.
-  std::optional<double> evaluate(ExprId id, std::map<ExprId, double>& known) const {
-    if (const auto found = known.find(id); found != known.end()) return found->second;
+  std::optional<double> evaluate(ExprId id, Values& known) const {
+    if (known[id]) return known[id];
     const Expr& expr = exprs_[id];
     if (expr.kind == Expr::Kind::Literal && expr.dtype == DType::F32) return *number(id);
     if (expr.kind != Expr::Kind::Map || expr.op == ScalarOp::Bitcast) return {};
@@ -302,7 +302,8 @@ class ChainFinder {
   /// The last levels, up to a store, that are a function of these alone.
   ExprId table_end(ExprId levels) const {
     ExprId end = kNoExpr;
-    std::map<ExprId, double> known = {{levels, 0}};
+    Values known(exprs_.size());
+    known[levels] = 0;
     for (ExprId id = next_after(levels); id != kNoExpr && evaluate(id, known);
          id = next_after(id)) {
       if (is_level(exprs_[id].dtype)) end = id;
@@ -316,7 +317,8 @@ class ChainFinder {
     if (end == kNoExpr) return false;
     ByteTable& table = chain_.tables.emplace_back();
     for (int i = 0; i < 256; ++i) {
-      std::map<ExprId, double> known = {{at_, static_cast<float>(i) - bias_of(exprs_[at_].dtype)}};
+      Values known(exprs_.size());
+      known[at_] = static_cast<float>(i) - bias_of(exprs_[at_].dtype);
       table.values[i] = static_cast<uint8_t>(*evaluate(end, known) + bias_of(exprs_[end].dtype));
       table.differences[i] = table.values[i] ^ (i % 128 < 16 ? 0 : table.values[i - 16]);
     }

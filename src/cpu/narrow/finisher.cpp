@@ -12,6 +12,7 @@ Finisher::Finisher(const Binding& binding, int64_t most_rows, int64_t block_colu
       table_rows_(most_rows + kStripRows) {
   const Tiling tiling = matrix_tiling(binding, block_columns);
   chain_ = find_chain(binding, tiling);
+  if (!chain_.stages.empty()) run_stages_ = link_stages(chain_.stages);
   if (chain_.rest_from != plan::kNoExpr)
     program_.emplace(binding, tiling, scratch, chain_.rest_from);
   places_ = scratch.take<Place>(std::ssize(chain_.operands));
@@ -68,10 +69,10 @@ void Finisher::Rows::prefetch(int64_t row, int64_t rows, int64_t column, int64_t
 
 void Finisher::Rows::finish(int32_t* sums, int64_t stride, int64_t row, int64_t rows,
                             int64_t column, int64_t columns) const {
-  const Chain& chain = owner_.chain_;
-  if (!chain.stages.empty()) {
-    run_stages(chain.stages, places_,
-               {sums, stride, owner_.has_integer_sums_, row, rows, column, columns});
+  if (owner_.run_stages_) {
+    owner_.run_stages_(
+        owner_.chain_.stages.data(),
+        {places_, sums, stride, owner_.has_integer_sums_, row, rows, column, columns});
   }
   if (!owner_.program_) return;
   const int64_t step = owner_.program_->tiling().tile_rows;

@@ -37,6 +37,7 @@ class Finisher {
 
  private:
   Chain chain_;
+  StagesFunction run_stages_ = nullptr;
   std::optional<Program> program_;
   bool has_integer_sums_;
   int64_t table_rows_;

@@ -81,6 +81,11 @@ struct Stage {
   int operand = -1;
   int second = -1;
   const ByteTable* table = nullptr;
+
+  // Set by `link_stages`.
+  using Code = std::array<void (*)(), 3>;
+  Code code = {};
+  bool is_last = false;
 };
 
 /// Element [r][c] of an operand is `data[rows[r] + c]`. Rows of MulAdd have no table.
@@ -91,6 +96,7 @@ struct Place {
 
 /// A block of sums, and its first row and column in the places.
 struct Sums {
+  const Place* places;
   int32_t* data;
   int64_t stride;
   bool are_integers;
@@ -100,8 +106,10 @@ struct Sums {
   int64_t columns;
 };
 
-/// Runs the stages on a strip at a time, which stays in registers.
-void run_stages(std::span<const Stage> stages, const Place* places, const Sums& sums);
+using StagesFunction = void (*)(const Stage* stages, const Sums& sums);
+
+/// Makes some stages ready to run, and gives the function that runs them.
+StagesFunction link_stages(std::span<Stage> stages);
 
 /// One of Winograd's ways to make a square tile of a 3x3 convolution, in exact integers: the points
 /// fit 16 bits, and the sums may wrap on the way. Point p lies at `p * stride` elements.

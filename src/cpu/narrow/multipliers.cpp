@@ -53,6 +53,17 @@ struct Words : Lanes {
     sum = sum + hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kWords, a), hn::BitCast(kWords, b));
 #endif
   }
+
+#if HWY_TARGET == HWY_AVX2
+  /// With both products first, Zen deals them to different pipes.
+  static HWY_INLINE void add_two(Vector* sums, Vector a, const Vector* b) {
+    Vector pairs;
+    asm volatile(
+        "vpmaddwd %4, %2, %3\n\tvpmaddwd %5, %2, %2\n\tvpaddd %3, %0, %0\n\tvpaddd %2, %1, %1"
+        : "+x"(sums[0].raw), "+x"(sums[1].raw), "+&x"(a.raw), "=&x"(pairs.raw)
+        : "x"(b[0].raw), "x"(b[1].raw));
+  }
+#endif
 };
 
 struct WidenedBytes : Words {

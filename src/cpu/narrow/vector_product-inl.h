@@ -55,8 +55,12 @@ class VectorProduct {
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const Vector terms = Dot::repeat((r < 3 ? a : a3) + r % 3 * a_bytes);
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) Dot::add(sums[r][v], terms, weights[v]);
+      if constexpr (kVectors == 2 && requires { Dot::add_two(sums[r], terms, weights); }) {
+        Dot::add_two(sums[r], terms, weights);
+      } else {
+        INGOT_UNROLL
+        for (int v = 0; v < kVectors; ++v) Dot::add(sums[r][v], terms, weights[v]);
+      }
     }
   }
 
