@@ -47,8 +47,8 @@ Dim describe(Source& source, int queries, int keys) {
   source.constant("kValueDepth", padded_depth(attention.v));
   source.constant("kScale", fmt::format("f32({:a})", attention.attributes.scale));
   source.constant("kScaleFirst", attention.bias || attention.attributes.scale <= 0);
-  source.constant("kResultScale", fmt::format("f32({:a})", attention.attributes.result_scale));
-  source.constant("kResultZero", fmt::format("f32({:a})", attention.attributes.result_zero));
+  source.declare("#define RESULT_SCALE " + source.real(attention.attributes.result_scale));
+  source.declare("#define RESULT_ZERO " + source.real(attention.attributes.result_zero));
   source.constant("kZeroIfMasked", attention.attributes.zero_if_masked);
   source.integer("queries", shape[1]);
   source.integer("keys", attention.k.shape[1]);

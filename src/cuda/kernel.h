@@ -34,13 +34,14 @@ struct TensorMap {
 };
 
 /// The source of one kernel, and what to launch it with. Its one parameter is a struct of the maps,
-/// a `LaunchHeader`, the pointers and the integers, in that order.
+/// a `LaunchHeader`, the pointers, the integers and the reals, in that order.
 struct Kernel {
   std::string source;
   std::vector<TensorMap> maps;
   std::vector<Address> pointers;
   std::vector<Dim> integers;
   bool wide_integers = false;
+  std::vector<float> reals;
 
   Dim blocks;
   int64_t most_blocks = 0;  // If it is not 0, the kernel is persistent and gets no more than this.

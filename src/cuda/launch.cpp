@@ -88,13 +88,15 @@ Launch::Launch(const LoadedKernel& loaded, const Memory& memory, const LaunchHea
   const size_t header_at = kernel.maps.size() * sizeof(CUtensorMap);
   const size_t width = kernel.wide_integers ? 8 : 4;
   size_t at = header_at + sizeof header + kernel.pointers.size() * sizeof(void*);
-  parameters_.resize((at + kernel.integers.size() * width + 63) / 64 * 64);
+  const std::span<const std::byte> reals = std::as_bytes(std::span(kernel.reals));
+  parameters_.resize((at + kernel.integers.size() * width + reals.size() + 63) / 64 * 64);
   std::memcpy(&parameters_[header_at], &header, sizeof header);
   for (const Dim& integer : kernel.integers) {
     const int64_t value = integer.evaluate(bindings);
     std::memcpy(&parameters_[at], &value, width);
     at += width;
   }
+  std::ranges::copy(reals, parameters_.data() + at);
   rebind(memory);
 }
 

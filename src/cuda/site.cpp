@@ -53,6 +53,13 @@ bool quantizes(const plan::Group& group, const Expr& expr) {
          group.exprs[expr.args[0]].dtype == DType::F32;
 }
 
+/// Whether a literal may have come from calibration.
+bool is_scale(const plan::Group& group, const Expr& literal) {
+  return literal.dtype == DType::F32 && literal.real != 0 &&
+         (is_level(group.operand_type) ||
+          std::ranges::any_of(group.exprs, is_level, &Expr::dtype));
+}
+
 /// Whether all that uses an expression is a saturating cast to 8 bits, perhaps after a zero point
 /// is added or a range is enforced.
 bool only_becomes_level(const plan::Group& group, ExprId id) {
@@ -287,7 +294,7 @@ std::string Site::formula(ExprId id) {
   const Expr& expr = group_.exprs[id];
   switch (expr.kind) {
     case Expr::Kind::Literal:
-      return literal(expr);
+      return is_scale(group_, expr) ? source_.real(expr.real) : literal(expr);
     case Expr::Kind::Dim: {
       // A size that is used as a number need not fit an Index, so it goes in 31-bit digits.
       constexpr int64_t kDigit = int64_t{1} << 31;

@@ -58,6 +58,12 @@ std::string Source::integer(const Dim& dim) {
   return "p." + entry->second;
 }
 
+std::string Source::real(double value) {
+  append(reals_, "  f32 r{};", kernel_.reals.size());
+  kernel_.reals.push_back(static_cast<float>(value));
+  return fmt::format("p.r{}", kernel_.reals.size() - 1);
+}
+
 void Source::pointer(std::string_view name, DType dtype, Address address) {
   append(pointers_, "  {}* {};", type_name(dtype), name);
   kernel_.pointers.push_back(std::move(address));
@@ -92,7 +98,7 @@ Kernel Source::finish(std::string_view body, const Shape& shape) {
       "{}struct Params {{\n{}  {}\n{}{}}};\n"
       "#define KERNEL extern \"C\" __global__ __launch_bounds__(kThreads, {}) {}"
       "void kernel(const __grid_constant__ Params p)\n{}\n",
-      prelude_, maps_, LaunchHeader::kDeclaration, pointers_, integers_, shape.blocks_per_sm,
+      prelude_, maps_, LaunchHeader::kDeclaration, pointers_, integers_ + reals_, shape.blocks_per_sm,
       shape.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", shape.cluster) : "", body);
   return std::move(kernel_);
 }

@@ -53,6 +53,10 @@ class Source {
   /// An expression of type `Index`.
   std::string integer(const Dim& dim);
 
+  /// An expression of type `f32` that is an argument, so that layers which differ only in their
+  /// scales share a cubin.
+  std::string real(double value);
+
   // These become members of the parameter `p`.
   void pointer(std::string_view name, DType dtype, Address address);
   void integer(std::string_view name, const Dim& dim);
@@ -84,6 +88,7 @@ class Source {
   std::string maps_;
   std::string pointers_;
   std::string integers_;
+  std::string reals_;
   std::map<int, std::string> buffer_names_;
   std::map<uint64_t, std::string> dim_names_;
 };

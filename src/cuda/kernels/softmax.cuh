@@ -118,9 +118,9 @@ class Attender {
   DEVICE static int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
   template <class T>
-  DEVICE static void store_pair(Writer& writer, T* to, Lanes<f32, 2> pair, bool is_inside) {
+  DEVICE void store_pair(Writer& writer, T* to, Lanes<f32, 2> pair, bool is_inside) const {
     if constexpr (kIsByte<T>) {
-      FOR(i, 2) pair.v[i] = fmaf(pair.v[i], kResultScale, kResultZero);
+      FOR(i, 2) pair.v[i] = fmaf(pair.v[i], RESULT_SCALE, RESULT_ZERO);
       writer.store_packed(to, pack_levels<T, true>(pair), is_inside);
     } else {
       writer.store_pack(to, pair, is_inside);
