@@ -1,5 +1,7 @@
 #include "onnx/ops/control.h"
 
+#include <algorithm>
+
 #include "onnx/lowering.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/tools.h"
@@ -65,6 +67,15 @@ Outputs branch(Op& op) {
   return op.lowering().lower(op.step().block(holds ? "then_branch" : "else_branch"), {});
 }
 
+/// As `stack`, but with no view between a round's result and the whole, so that the kernel which
+/// computes the one can store it in the other.
+Value stacked(const std::vector<Value>& rounds) {
+  const Shape& shape = rounds[0]->shape;
+  const auto is_alike = [&](const Value& round) { return ir::same(round->shape, shape); };
+  if (shape.empty() || !std::ranges::all_of(rounds, is_alike)) return stack(rounds, 0);
+  return split_axis(concat(rounds, 0), 0, {rounds.size(), shape[0]});
+}
+
 /// Rounds of a Loop, one after another in one graph.
 class Unrolled {
  public:
@@ -90,7 +101,7 @@ class Unrolled {
     std::vector<Item> results = state_;
     for (size_t i = 0; i < scans_.size(); ++i) {
       results.push_back(outputs_.empty() ? layout_.empty_scan(i)
-                                         : Item(stack(scans_[i], 0), scanned(i).type));
+                                         : Item(stacked(scans_[i]), scanned(i).type));
     }
     return results;
   }
