@@ -40,6 +40,9 @@ MODELS: dict[str, Callable[[], Trained]] = {
     "resnet50": lambda: from_transformers(
         "AutoModelForImageClassification", "microsoft/resnet-50", 224, "logits"
     ),
+    "vit_base": lambda: from_transformers(
+        "AutoModelForImageClassification", "google/vit-base-patch16-224", 224, "logits"
+    ),
     "dinov2_small": lambda: from_transformers(
         "AutoModel", "facebook/dinov2-small", 224, "last_hidden_state", "pooler_output"
     ),

@@ -157,9 +157,10 @@ Ranges calibrate(const Survey& survey, std::span<const Layer> layers, const Site
     return glimpses;
   };
 
-  // A few samples decide the smoothing, and are kept until the histograms can take them.
+  // A few samples decide the smoothing, and are kept until the histograms can take them. The others
+  // show whether it holds.
   std::map<size_t, std::vector<Glimpse>> early;
-  const size_t early_count = std::min(samples.count, kSmoothingSamples);
+  const size_t early_count = std::min(samples.count / 2, kSmoothingSamples);
   for (size_t i = 0; i < early_count; ++i) {
     const size_t sample = i * samples.count / early_count;
     early[sample] = observe(sample);

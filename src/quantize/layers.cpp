@@ -19,6 +19,9 @@ constexpr double kSavedSecondsPerFlop = 0.5 / 700e12;
 constexpr double kSavedSecondsPerWeight = 1 / 2.5e12;
 constexpr double kSecondsPerKernel = 2e-6;
 
+/// From here on, a first convolution gains more than its rounded picture costs.
+constexpr double kLeastStemFlops = 2e9;
+
 bool is_convolution(const onnx::Node& node) {
   return node.op_type == "Conv" || node.op_type == "ConvTranspose";
 }
@@ -110,6 +113,53 @@ bool comes_from_norm(const Survey& survey, std::string tensor) {
   return false;
 }
 
+bool is_projection(const Layer& layer) {
+  const Shape& shape = layer.weight->values.shape();
+  return layer.weight->input_axis && element_count(shape) == shape[0] * shape[1];
+}
+
+/// Follows what a tensor is an interpolation of. Gives whether it is one, and notes where each path
+/// begins.
+bool trace_upsampling(const Survey& survey, const std::string& tensor, bool is_upsampled,
+                      std::set<size_t>& sources) {
+  static const std::set<std::string_view> kLinear = {"Resize", "Reshape", "Transpose", "Concat"};
+  const std::optional<size_t> producer = survey.producer(tensor);
+  if (!producer || !survey.only_reader(tensor)) return is_upsampled;
+  const onnx::Node& node = survey.node(*producer);
+  const bool is_bias =
+      node.op_type == "Add" && (survey.constant(node.inputs[0]) || survey.constant(node.inputs[1]));
+  if (!is_bias && !kLinear.contains(node.op_type)) {
+    sources.insert(*producer);
+    return is_upsampled;
+  }
+  if (node.op_type == "Resize") {
+    if (attribute_or<std::string>(node, "mode", "nearest") == "nearest") return is_upsampled;
+    is_upsampled |=
+        survey.is_activation(node.inputs[0]) &&
+        element_count(survey.shape(node.inputs[0])) < element_count(survey.shape(tensor));
+  }
+  bool any = is_upsampled;
+  for (const std::string& input : node.inputs) {
+    if (survey.is_activation(input)) any |= trace_upsampling(survey, input, is_upsampled, sources);
+  }
+  return any;
+}
+
+/// Projections on either side of an interpolation. Unrounded, they merge and run before it, which
+/// saves more than 8 bits do.
+std::set<size_t> projections_around_upsampling(const Survey& survey,
+                                               std::span<const Layer> layers) {
+  std::set<size_t> found;
+  for (const Layer& layer : layers) {
+    std::set<size_t> around = {layer.node};
+    if (!layer.inputs.empty() && layer.is_convolution && is_projection(layer) &&
+        trace_upsampling(survey, layer.inputs[0], false, around)) {
+      found.merge(around);
+    }
+  }
+  return found;
+}
+
 /// Leaves the layers that 8-bit arithmetic would not speed up with just their weights rounded, or
 /// drops them. A layer that is pinned by name stays.
 void keep_what_gains(std::vector<Layer>& layers, const Survey& survey, const Scheme& scheme,
@@ -121,6 +171,7 @@ void keep_what_gains(std::vector<Layer>& layers, const Survey& survey, const Sch
         layer.flops * kSavedSecondsPerFlop +
         static_cast<double>(layer.weight->values.size()) * kSavedSecondsPerWeight;
   }
+  const std::set<size_t> movable = projections_around_upsampling(survey, layers);
   for (Layer& layer : layers) {
     if (layer.inputs.empty() || types.is_pinned(origin_of(survey.node(layer.node)))) continue;
     const Weight& weight = *layer.weight;
@@ -129,7 +180,13 @@ void keep_what_gains(std::vector<Layer>& layers, const Survey& survey, const Sch
     const bool costs_more = scheme.consumer == Consumer::Gpu && !layer.is_convolution &&
                             saved_seconds[layer.inputs[0]] < kSecondsPerKernel &&
                             comes_from_norm(survey, layer.inputs[0]);
-    if (!fills_instructions || costs_more) layer.inputs.clear();
+    // A GPU rearranges a strided convolution of few channels into one of many.
+    const auto strides = attribute_or(survey.node(layer.node), "strides", std::vector<int64_t>{1});
+    const bool is_large_stem = scheme.consumer == Consumer::Gpu && weight.input_axis &&
+                               layer.is_padded && std::ranges::count(strides, 2) == 2 &&
+                               weight.outputs() >= kLeastChannels && layer.flops >= kLeastStemFlops;
+    const bool moves = movable.contains(layer.node) && is_projection(layer);
+    if (!(fills_instructions || is_large_stem) || costs_more || moves) layer.inputs.clear();
   }
   std::erase_if(layers, [](const Layer& layer) {
     return layer.inputs.empty() && layer.weight->values.size() < kLeastStoredElements;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ir/elements.h"
 #include "runtime/model_edits.h"
@@ -160,6 +161,15 @@ class Writer {
       std::ranges::transform(factors, inverses.values<float>().begin(),
                              [](float factor) { return 1 / factor; });
       node = {"Mul", {tensor, add(name + "_by", inverses)}, {}, {}, name + "_multiply"};
+      // Ahead of a ReLU, it merges with the scales of the layer before.
+      const std::optional<size_t> producer = survey_.producer(tensor);
+      if (producer && survey_.node(*producer).op_type == "Relu" &&
+          survey_.readers(tensor).size() == site.readers.size()) {
+        node->inputs[0] = survey_.node(*producer).inputs[0];
+        node->outputs = {name + "_linear"};
+        nodes().push_back(std::exchange(*node, survey_.node(*producer)));
+        node->inputs = nodes().back().outputs;
+      }
     }
     node->outputs = {name};
     nodes().push_back(std::move(*node));

@@ -137,8 +137,14 @@ int64_t opset_of(const onnx::Model& model) {
 bool is_quantized(const onnx::Model& model) {
   return std::ranges::any_of(model.graph.nodes, [](const onnx::Node& node) {
     const std::string& type = node.op_type;
-    return type.find("uantize") != type.npos || type.find("Integer") != type.npos ||
-           type.starts_with("QLinear") || type == "QGemm" || type == "MatMulNBits";
+    return type.find("Quantize") != type.npos || type.find("Integer") != type.npos ||
+           type.starts_with("QLinear") || type == "QGemm";
+  });
+}
+
+bool has_quantized_weights(const onnx::Model& model) {
+  return std::ranges::any_of(model.graph.nodes, [](const onnx::Node& node) {
+    return node.op_type == "DequantizeLinear" || node.op_type == "MatMulNBits";
   });
 }
 

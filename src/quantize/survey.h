@@ -53,8 +53,9 @@ int64_t element_count(const Shape& shape);
 /// The version of the standard operators that a model uses.
 int64_t opset_of(const onnx::Model& model);
 
-/// Whether a model rounds its tensors already.
+/// Whether a model rounds its activations already.
 bool is_quantized(const onnx::Model& model);
+bool has_quantized_weights(const onnx::Model& model);
 
 /// Sorts the nodes, and drops what the outputs do not need.
 void tidy(onnx::Graph& graph);

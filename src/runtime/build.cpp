@@ -55,8 +55,9 @@ Precision available(Precision wanted) {
   return wanted == Precision::Int16 ? Precision::Fp16 : wanted;
 }
 
-/// All that follows from the options alone.
-Settings initial_settings(const BuildOptions& options, Device device) {
+/// All that follows from the options. In a model that `is_quantized`, the least difference moves
+/// some values by a whole level, so it has the tolerance of 8 bits.
+Settings initial_settings(const BuildOptions& options, Device device, bool is_quantized) {
   const Precision wanted =
       options.precision.value_or(device == Device() ? Precision::Fp32 : Precision::Fp16);
   Settings settings{.precision = available(wanted),
@@ -69,7 +70,7 @@ Settings initial_settings(const BuildOptions& options, Device device) {
                     .workspace_size = options.workspace_size,
                     .vision = vision::resolve_settings(options.vision),
                     .built_by = std::string(version())};
-  double tolerance = default_tolerance(settings.precision);
+  double tolerance = default_tolerance(is_quantized ? Precision::Int8 : settings.precision);
   for (LayerPrecision& pin : settings.pins) {
     pin.precision = available(pin.precision);
     tolerance = std::max(tolerance, default_tolerance(pin.precision));
@@ -150,6 +151,7 @@ bool must_quantize(const onnx::Model& model, const Settings& settings,
         precision ? "do not suit a model that is quantised already" : "need int8 or fp8 layers"));
   }
   if (!options.calibration.empty() || has_cached_ranges(options)) return true;
+  if (options.calibration_cache.empty() && quantization::has_quantized_weights(model)) return false;
   throw OptionError(fmt::format(
       "{} needs --calibration, a --calibration-cache that exists, or a model that is quantised",
       name_of(*precision)));
@@ -207,6 +209,7 @@ std::shared_ptr<EngineState> compile(onnx::Model model, Settings settings,
     const auto checked = compile(std::move(raw_heads), trial, options, placement, calibration);
     settings.widening = checked->settings().widening;
     settings.accuracy = checked->settings().accuracy;
+    settings.checked_magnitudes = checked->settings().checked_magnitudes;
     keep_head_in_fp32(settings);
   }
   settle_shapes(*source, options, sample_shapes(calibration), settings);
@@ -273,7 +276,8 @@ Engine build_model(onnx::Model model, std::string_view content, const fs::path& 
                    const BuildOptions& options) {
   refuse_unsupported(options);
   const Placement placement = place(options);
-  Settings settings = initial_settings(options, placement.device);
+  Settings settings =
+      initial_settings(options, placement.device, quantization::is_quantized(model));
   settings.built_for = make_backend(placement.device, {.target = placement.target})->name();
   try {
     expand_custom_ops(model);

@@ -3,6 +3,8 @@
 #include <ingot/error.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "cpu/backend.h"
 #include "runtime/constants.h"
 #include "runtime/overflow.h"
@@ -66,9 +68,13 @@ EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Setting
            .cache = kernels_})),
       precision_(precision_on(placement_, settings_)),
       is_zero_copy_(placement_.device == Device() ||
-                    placement_.zero_copy.value_or(backend_->is_integrated())) {
+                    placement_.zero_copy.value_or(backend_->is_integrated())),
+      underflow_(inputs_.size()) {
   if (settings_.outputs.size() != importer_->model().graph.outputs.size()) {
     throw ModelError("its settings do not match its graph");
+  }
+  if (placement_.has_narrow_types() && settings_.checked_magnitudes) {
+    underflow_.trust(*settings_.checked_magnitudes);
   }
   install(settings_.widening);
 }
@@ -82,6 +88,12 @@ void EngineState::prepare() {
     current->prepare(profile);
   }
   release_pages(placement_.mapping);
+}
+
+void EngineState::note_check(Accuracy accuracy, std::vector<float> magnitudes) {
+  if (placement_.has_narrow_types()) underflow_.trust(magnitudes);
+  settings_.accuracy = std::move(accuracy);
+  settings_.checked_magnitudes = std::move(magnitudes);
 }
 
 std::shared_ptr<Program> EngineState::program() const {
@@ -120,6 +132,26 @@ void EngineState::widen(const Program& failed, std::optional<std::span<const Ten
   install(std::move(widening));
 }
 
+void EngineState::check_small_inputs(std::span<const Tensor> inputs,
+                                     const std::function<Tensor(const Tensor&)>& to_host) {
+  if (!underflow_.doubts(inputs)) return;
+  const std::scoped_lock lock(widening_mutex_);
+  const auto current = program();
+  if (current->types().may_use(DType::F16) && underflow_.doubts(inputs)) {
+    Settings settings = settings_;
+    settings.widening = current->types().widening();
+    std::vector<Tensor> on_host;
+    std::ranges::transform(inputs, std::back_inserter(on_host), to_host);
+    log::info("an input is far smaller than those of the build's check, so it is being checked");
+    if (misses_tolerance(importer_, std::move(settings), on_host, placement_.threads)) {
+      log::warning("an input is too small for FP16, so all layers of '{}' run in FP32 from now on",
+                   settings_.name);
+      install({.everything = true});
+    }
+  }
+  underflow_.accept(inputs);
+}
+
 std::shared_ptr<Session> EngineState::borrow_session(bool on_default_stream) {
   auto& idle = idle_sessions_[on_default_stream];
   std::unique_ptr<Session> session;
@@ -147,6 +179,7 @@ EngineFile EngineState::file() const {
 Engine scratch_engine(std::shared_ptr<const onnx::Importer> importer, Settings settings,
                       Placement placement) {
   settings.optimization_level = 0;
+  settings.checked_magnitudes.reset();
   settings.workspace_size = 0;
   return Engine(std::make_shared<EngineState>(std::move(importer), std::move(settings),
                                               std::move(placement)));

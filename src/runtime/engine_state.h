@@ -5,6 +5,7 @@
 #include "runtime/devices.h"
 #include "runtime/engine_file.h"
 #include "runtime/program.h"
+#include "runtime/underflow.h"
 
 namespace ingot::runtime {
 
@@ -48,7 +49,7 @@ class EngineState {
   /// Makes the plans that the settings list.
   void prepare();
   /// For the builder, before the engine is shared.
-  void set_accuracy(Accuracy accuracy) { settings_.accuracy = std::move(accuracy); }
+  void note_check(Accuracy accuracy, std::vector<float> magnitudes);
 
   std::shared_ptr<Program> program() const;
   /// Quicker than comparing with `program()`.
@@ -56,6 +57,10 @@ class EngineState {
   /// Replaces a program that overflowed by a wider one, unless another thread has done so. The
   /// host inputs at fault, where they are known, let it widen only the layers that need it.
   void widen(const Program& failed, std::optional<std::span<const Tensor>> inputs);
+  /// Checks inputs that are far smaller than those of the build's check, and replaces the program
+  /// by one in FP32 if they need that. `to_host` fetches them, and is seldom called.
+  void check_small_inputs(std::span<const Tensor> inputs,
+                          const std::function<Tensor(const Tensor&)>& to_host);
 
   /// Makes `widen` throw Overflow, for an engine that is only on trial.
   void forbid_widening() { may_widen_ = false; }
@@ -78,6 +83,7 @@ class EngineState {
   Precision precision_;
   bool is_zero_copy_;
 
+  UnderflowGuard underflow_;
   std::mutex widening_mutex_;
   int widenings_ = 0;
   bool may_widen_ = true;

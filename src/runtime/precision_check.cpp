@@ -93,11 +93,18 @@ std::shared_ptr<EngineState> check_precision(const std::shared_ptr<const onnx::I
   const bool checks_itself = engine->placement().target.empty() &&
                              engine->placement().has_narrow_types() &&
                              std::ranges::all_of(engine->inputs(), is_fixed);
+  std::vector<float> magnitudes;
+  const auto noted_sample = [&](size_t i) {
+    std::vector<Tensor> sample = samples.at(i);
+    note_magnitudes(sample, magnitudes);
+    return sample;
+  };
   std::vector<Case> cases;
   {
     const Engine subject =
         checks_itself ? Engine(engine) : scratch_engine(engine->importer(), settings, placement);
-    cases = hardest_cases(subject, reference_engine(source, settings.outputs, placement), samples);
+    cases = hardest_cases(subject, reference_engine(source, settings.outputs, placement),
+                          {samples.count, noted_sample});
     settings.widening = subject.state()->program()->types().widening();
   }
   settings.accuracy.error = cases[0].error;
@@ -110,11 +117,12 @@ std::shared_ptr<EngineState> check_precision(const std::shared_ptr<const onnx::I
                   kToleranceMargin * settings.accuracy.tolerance);
   }
   if (!settings.widening.everything && settings.widening.layers.empty()) {
-    engine->set_accuracy(settings.accuracy);
+    engine->note_check(settings.accuracy, std::move(magnitudes));
     return engine;
   }
   settings.accuracy.widened_layers.assign(settings.widening.layers.begin(),
                                           settings.widening.layers.end());
+  settings.checked_magnitudes = std::move(magnitudes);
   announce_widening(settings);
   const Placement own = engine->placement();
   engine.reset();

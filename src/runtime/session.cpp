@@ -203,6 +203,7 @@ void Session::run_until_right(std::span<const Tensor> inputs, const Destination&
     check_memory(engine_.inputs()[i], inputs[i], "input", /*may_be_on_host=*/true);
   }
   settle();
+  engine_.check_small_inputs(inputs, [this](const Tensor& input) { return to_host(input); });
   while (true) {
     plan::Faults faults;
     try {

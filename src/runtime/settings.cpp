@@ -58,6 +58,7 @@ void for_each_field(S& settings, Visit visit) {
   visit("tolerance", settings.accuracy.tolerance);
   visit("error", settings.accuracy.error);
   visit("widened_by_check", settings.accuracy.widened_layers);
+  visit("checked_magnitudes", settings.checked_magnitudes);
   visit("disable_ops", settings.disabled_ops);
   visit("min_subgraph_size", settings.min_subgraph_size);
   visit("max_batch_size", settings.max_batch_size);

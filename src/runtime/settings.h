@@ -30,6 +30,8 @@ struct Settings {
   std::vector<LayerPrecision> pins;
   Widening widening;
   Accuracy accuracy;
+  /// Of the inputs that the check saw, as `note_magnitudes` gives them.
+  std::optional<std::vector<float>> checked_magnitudes;
   std::vector<Selector> disabled_ops;
   int min_subgraph_size = 3;
   int64_t max_batch_size = 0;

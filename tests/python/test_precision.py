@@ -159,3 +159,22 @@ def test_verify_names_the_first_layer_that_diverges(build, tmp_path):
     report = build(path, tolerance=0.5).verify(path, tolerance=0.01, per_layer=True)
     assert not report["passed"] and report["first_diverging_layer"] == "t7_node"
     assert build(path).verify(path)["passed"]
+
+
+def test_inputs_too_small_for_fp16_move_the_engine_to_fp32(build, device, capfd):
+    engine = ingot.load(build(perceptron()).serialize(), device)
+    for scale in (1, 0, 1e-3, 1e-7, 1e-12):
+        feeds = {"x": noise(4, 64, scale=scale)}
+        assert_right(engine.run(feeds), perceptron(), feeds)
+        assert ("too small for FP16" in capfd.readouterr().err) == (scale == 1e-7)
+
+
+def test_small_inputs_that_a_bias_outweighs_stay_in_fp16(build, capfd):
+    model = parse(
+        "(float[4, 64] x) => (float[4, 64] y) { a = Gemm(x, w, b) c = Abs(a) y = MatMul(c, w) }",
+        w=noise(64, 64, scale=1 / 8),
+        b=noise(64),
+    )
+    feeds = {"x": noise(4, 64, scale=1e-9)}
+    assert_right(build(model).run(feeds), model, feeds)
+    assert "too small" not in capfd.readouterr().err
