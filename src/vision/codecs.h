@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "vision/files.h"
+
 /// One decoder and encoder per file format. All throw InputError, without naming a file.
 namespace ingot::vision {
 
@@ -13,10 +15,10 @@ struct StoredImage {
   int orientation = 1;
 };
 
-StoredImage decode_jpeg(std::string_view bytes);
-StoredImage decode_png(std::string_view bytes);
-StoredImage decode_webp(std::string_view bytes);
-StoredImage decode_netpbm(std::string_view bytes);
+StoredImage decode_jpeg(std::string_view bytes, const ImageMaker& make);
+StoredImage decode_png(std::string_view bytes, const ImageMaker& make);
+StoredImage decode_webp(std::string_view bytes, const ImageMaker& make);
+StoredImage decode_netpbm(std::string_view bytes, const ImageMaker& make);
 
 std::string encode_jpeg(const Image& image);
 /// From uint8 of height x width x 3, or from uint16 of height x width.

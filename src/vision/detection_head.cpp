@@ -14,11 +14,9 @@
 namespace ingot::vision {
 namespace {
 
-/// Only operators whose signatures have not changed since this opset are used.
 constexpr int64_t kOldestOpset = 11;
 constexpr int64_t kFirstVersionWithFunctions = 8;
 constexpr int64_t kFloat = static_cast<int64_t>(onnx::ElementType::F32);
-constexpr int64_t kInteger = static_cast<int64_t>(onnx::ElementType::I64);
 
 using Name = std::string;
 using Names = std::vector<std::string>;
@@ -27,7 +25,7 @@ using Integers = std::vector<int64_t>;
 /// Appends nodes to a graph, under fresh names.
 class Builder {
  public:
-  explicit Builder(onnx::Graph& graph) : graph_(graph) {}
+  Builder(onnx::Graph& graph, int64_t opset) : graph_(graph), opset_(opset) {}
 
   Name op(const std::string& type, Names inputs, onnx::Attributes attributes = {}) {
     return add(type, std::move(inputs), std::move(attributes), 1)[0];
@@ -59,12 +57,18 @@ class Builder {
   /// Adds to the name of the last node, for the error that it may give.
   void explain(std::string_view purpose) { graph_.nodes.back().name.append(": ").append(purpose); }
   Name range(const Name& count) { return op("Range", {integer(0), count, integer(1)}); }
-  /// For each entry of the batch, the `count` rows of `rows` with the highest `scores`, best first.
-  /// Rows of zeros make up any shortfall.
-  Name best_rows(const Name& rows, const Name& scores, int64_t count, int64_t columns) {
-    const Name padded_scores = op("Pad", {reshape(scores, {0, -1}), integers({0, 0, 0, count})});
-    const Name order = add("TopK", {padded_scores, integers({count})}, {}, 2)[1];
-    const Name indices = op("Expand", {reshape(order, {0, count, 1}), integers({1, 1, columns})});
+  Name largest(const Name& x, int64_t axis) {
+    constexpr int64_t kOpsetOfAxesInput = 18;
+    return opset_ < kOpsetOfAxesInput ? op("ReduceMax", {x}, {{"axes", Integers{axis}}})
+                                      : op("ReduceMax", {x, integers({axis})});
+  }
+  /// The `count` highest of N x boxes scores, and their places. Zeros make up any shortfall.
+  Names best(const Name& scores, int64_t count) {
+    return add("TopK", {op("Pad", {scores, integers({0, 0, 0, count})}), integers({count})}, {}, 2);
+  }
+  /// The rows of N x boxes x `columns` at the places that `best` gave.
+  Name rows_at(const Name& rows, const Name& places, int64_t count, int64_t columns) {
+    const Name indices = op("Expand", {reshape(places, {0, count, 1}), integers({1, 1, columns})});
     const Name padded = op("Pad", {rows, integers({0, 0, 0, 0, count, 0})});
     return op("GatherElements", {padded, indices}, {{"axis", int64_t{1}}});
   }
@@ -87,6 +91,7 @@ class Builder {
   }
 
   onnx::Graph& graph_;
+  int64_t opset_;
   int next_ = 0;
 };
 
@@ -122,23 +127,44 @@ void prune(onnx::Graph& graph) {
                 [&](const auto& weight) { return !needed.contains(weight.name); });
 }
 
-/// One level's boxes as N x boxes x 6: the corners, the score and the best class.
-Name decode(Builder& b, const YoloHead& head, const YoloHead::Level& level,
-            const Name& input_width) {
+/// One level's raw output as N x boxes x (5 + classes).
+Name logits_of(Builder& b, const YoloHead& head, const YoloHead::Level& level) {
   const int64_t anchors = std::ssize(level.anchors) / 2, fields = 5 + head.classes;
-  const Name height = b.extent(level.tensor, 2), width = b.extent(level.tensor, 3);
   const Name cells =
       b.op("Transpose", {b.to_float(level.tensor)}, {{"perm", Integers{0, 2, 3, 1}}});
-  const Name logits = b.reshape(cells, {0, 0, 0, anchors, fields});  // N, H, W, anchor, field.
+  const Name logits = b.reshape(cells, {0, 0, 0, anchors, fields});
   b.explain(
       fmt::format("{} as {} anchors x (5 + num_classes {})", level.tensor, anchors, head.classes));
-  const auto field = [&](int64_t begin, int64_t end) { return b.slice(logits, 4, begin, end); };
+  return b.reshape(logits, {0, -1, fields});
+}
 
-  const Name column =
-      b.op("Mul", {b.reshape(b.to_float(b.range(width)), {-1, 1, 1}), b.reals({1, 0}, {2})});
-  const Name row =
-      b.op("Mul", {b.reshape(b.to_float(b.range(height)), {-1, 1, 1, 1}), b.reals({0, 1}, {2})});
-  Name offset = field(0, 2), size = field(2, 4);
+/// For each of a level's boxes: its cell's column and row, the stride, and its anchor's size.
+Name priors_of(Builder& b, const YoloHead::Level& level, const Name& input_width) {
+  const Name width = b.extent(level.tensor, 3);
+  const Name column = b.reshape(b.to_float(b.range(width)), {-1, 1, 1});
+  const Name row = b.reshape(b.to_float(b.range(b.extent(level.tensor, 2))), {-1, 1, 1, 1});
+  const Name stride = b.op("Div", {b.to_float(input_width), b.to_float(width)});
+  const auto in_place = [&](const Name& x, int place) {
+    std::vector<float> unit(5);
+    unit[place] = 1;
+    return b.op("Mul", {x, b.reals(unit, {5})});
+  };
+  const Name sizes = b.op("Pad", {b.reals(level.anchors, {std::ssize(level.anchors) / 2, 2}),
+                                  b.integers({0, 3, 0, 0})});
+  return b.reshape(b.op("Sum", {sizes, in_place(stride, 2), in_place(column, 0), in_place(row, 1)}),
+                   {-1, 5});
+}
+
+Name classes_of(Builder& b, const YoloHead& head, const Name& logits) {
+  Name classes = b.slice(logits, 2, 5, 5 + head.classes);
+  if (head.background_class < 0 || head.background_class >= head.classes) return classes;
+  std::vector<float> penalty(head.classes);
+  penalty[head.background_class] = -1e4F;
+  return b.op("Add", {classes, b.reals(penalty, {head.classes})});
+}
+
+Name corners_of(Builder& b, const YoloHead& head, const Name& logits, const Name& priors) {
+  Name offset = b.slice(logits, 2, 0, 2), size = b.slice(logits, 2, 2, 4);
   if (head.code == YoloHead::Code::YoloV5) {
     offset = b.op("Sub", {b.op("Mul", {b.op("Sigmoid", {offset}), b.real(2)}), b.real(0.5F)});
     size = b.op("Mul", {b.op("Sigmoid", {size}), b.real(2)});
@@ -146,24 +172,34 @@ Name decode(Builder& b, const YoloHead& head, const YoloHead::Level& level,
   } else {
     size = b.op("Exp", {size});
   }
-  const Name stride = b.op("Div", {b.to_float(input_width), b.to_float(width)});
-  const Name centre = b.op("Mul", {b.op("Add", {offset, b.op("Add", {column, row})}), stride});
-  const Name half =
-      b.op("Mul", {b.op("Mul", {size, b.reals(level.anchors, {anchors, 2})}), b.real(0.5F)});
+  const Name centre =
+      b.op("Mul", {b.op("Add", {offset, b.slice(priors, 2, 0, 2)}), b.slice(priors, 2, 2, 3)});
+  const Name half = b.op("Mul", {b.op("Mul", {size, b.slice(priors, 2, 3, 5)}), b.real(0.5F)});
+  return b.concat({b.op("Sub", {centre, half}), b.op("Add", {centre, half})}, 2);
+}
 
-  Name classes = field(5, fields);
-  if (head.background_class >= 0 && head.background_class < head.classes) {
-    std::vector<float> penalty(head.classes);
-    penalty[head.background_class] = -1e4F;
-    classes = b.op("Add", {classes, b.reals(penalty, {head.classes})});
+/// N x `top_k` of each, best first, but for the four corners of a box.
+struct Candidates {
+  Name corners;
+  Name scores;
+  Name classes;
+};
+
+/// Scores all boxes, and decodes only the best.
+Candidates decode(Builder& b, const YoloHead& head, const Name& input_width) {
+  Names logits, priors, scores;
+  for (const YoloHead::Level& level : head.levels) {
+    const Name& own = logits.emplace_back(logits_of(b, head, level));
+    priors.push_back(priors_of(b, level, input_width));
+    const Name likelihood = b.op("Sigmoid", {b.largest(classes_of(b, head, own), 2)});
+    scores.push_back(b.op("Mul", {b.op("Sigmoid", {b.slice(own, 2, 4, 5)}), likelihood}));
   }
-  const onnx::Attributes last_axis{{"axis", int64_t{4}}};
-  const Name best = b.op("ArgMax", {classes}, last_axis);
-  const Name likelihood = b.op("Sigmoid", {b.op("GatherElements", {classes, best}, last_axis)});
-  const Name score = b.op("Mul", {b.op("Sigmoid", {field(4, 5)}), likelihood});
-  const Names columns{b.op("Sub", {centre, half}), b.op("Add", {centre, half}), score,
-                      b.to_float(best)};
-  return b.reshape(b.concat(columns, 4), {0, -1, 6});
+  const Names best = b.best(b.reshape(b.concat(scores, 1), {0, -1}), head.top_k);
+  const Name rows = b.rows_at(b.concat(logits, 1), best[1], head.top_k, 5 + head.classes);
+  const Name all_priors = b.op("Pad", {b.concat(priors, 0), b.integers({0, 0, head.top_k, 0})});
+  return {corners_of(b, head, rows, b.op("Gather", {all_priors, best[1]})), best[0],
+          b.op("ArgMax", {classes_of(b, head, rows)},
+               {{"axis", int64_t{2}}, {"keepdims", int64_t{0}}})};
 }
 
 /// `onnx::suppress_by_class` in standard operators. Ingot needs no definition, but with this one an
@@ -173,7 +209,7 @@ onnx::Function define_suppression(int64_t opset) {
                           .domain = std::string(onnx::kOwnDomain),
                           .body = {.inputs = {{"boxes"}, {"labels"}, {"classes"}, {"iou"}}},
                           .opsets = {{"", opset}}};
-  Builder b(function.body);
+  Builder b(function.body, opset);
   const Name count = b.extent("labels", 1);
   const Name merit = b.to_float(b.op("Sub", {count, b.range(count)}));
   const Name members =
@@ -190,20 +226,17 @@ onnx::Function define_suppression(int64_t opset) {
 }
 
 /// Keeps the best of the boxes that overlap within a class.
-Name suppress(Builder& b, const YoloHead& head, const Name& boxes, float threshold,
+Name suppress(Builder& b, const YoloHead& head, const Candidates& candidates, float threshold,
               const onnx::Function& suppression) {
-  const Name candidates = b.best_rows(boxes, b.slice(boxes, 2, 4, 5), head.top_k, 6);
-  const auto column = [&](int64_t index) {
-    return b.reshape(b.slice(candidates, 2, index, index + 1), {0, -1});
-  };
-  const Name scores = column(4);
-  const Name labels = b.op("Where", {b.op("Greater", {scores, b.real(threshold)}),
-                                     b.op("Cast", {column(5)}, {{"to", kInteger}}), b.integer(-1)});
-  const Name is_kept =
-      b.call(suppression, {b.slice(candidates, 2, 0, 4), labels, b.range(b.integer(head.classes)),
-                           b.real(head.iou_threshold)});
-  return b.best_rows(b.op("Where", {b.reshape(is_kept, {0, 0, 1}), candidates, b.real(0)}),
-                     b.op("Where", {is_kept, scores, b.real(0)}), head.keep_top_k, 6);
+  const auto& [corners, scores, classes] = candidates;
+  const Name labels =
+      b.op("Where", {b.op("Greater", {scores, b.real(threshold)}), classes, b.integer(-1)});
+  const Name is_kept = b.call(
+      suppression, {corners, labels, b.range(b.integer(head.classes)), b.real(head.iou_threshold)});
+  const auto column = [&](const Name& x) { return b.reshape(x, {0, 0, 1}); };
+  const Name rows = b.concat({corners, column(scores), column(b.to_float(classes))}, 2);
+  const Name places = b.best(b.op("Where", {is_kept, scores, b.real(0)}), head.keep_top_k)[1];
+  return b.rows_at(b.op("Where", {column(is_kept), rows, b.real(0)}), places, head.keep_top_k, 6);
 }
 
 /// The axis of the picture's width, once the input is known to suit the head.
@@ -243,17 +276,13 @@ void attach_detection_head(onnx::Model& model, std::string_view settings_text) {
   end_at(graph, head);
   prune(graph);
 
-  Builder b(graph);
-  const Name input_width = b.extent(input.name, axis);
-  Names levels;
-  for (const YoloHead::Level& level : head.levels)
-    levels.push_back(decode(b, head, level, input_width));
+  Builder b(graph, model.opsets[""]);
+  const Candidates candidates = decode(b, head, b.extent(input.name, axis));
   const onnx::Function& suppression =
       model.functions.emplace_back(define_suppression(model.opsets[""]));
   model.opsets[suppression.domain] = 1;
   model.ir_version = std::max(model.ir_version, kFirstVersionWithFunctions);
-  const Name rows =
-      suppress(b, head, b.concat(levels, 1), settings.detection_threshold, suppression);
+  const Name rows = suppress(b, head, candidates, settings.detection_threshold, suppression);
   const Name output(kDetections);
   graph.nodes.push_back({"Identity", {rows}, {output}});
   graph.outputs = {

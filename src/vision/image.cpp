@@ -10,6 +10,7 @@
 #include "vision/codecs.h"
 #include "vision/exif.h"
 #include "vision/files.h"
+#include "vision/pool.h"
 
 namespace ingot {
 namespace {
@@ -25,7 +26,7 @@ std::vector<int64_t> checked_shape(int64_t width, int64_t height) {
   return {height, width, 3};
 }
 
-using Decoder = vision::StoredImage (*)(std::string_view);
+using Decoder = vision::StoredImage (*)(std::string_view, const vision::ImageMaker&);
 
 Decoder decoder_for(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xD8\xFF")) return vision::decode_jpeg;
@@ -36,6 +37,15 @@ Decoder decoder_for(std::string_view bytes) {
     if (bytes.starts_with(magic)) return vision::decode_netpbm;
   }
   return nullptr;
+}
+
+Image new_image(int64_t width, int64_t height) { return {width, height}; }
+
+Image decode(std::string_view bytes, const vision::ImageMaker& make) {
+  const Decoder decoder = decoder_for(bytes);
+  if (decoder == nullptr) throw InputError("not a JPEG, PNG, WebP, PPM or PGM picture");
+  const auto [stored, orientation] = decoder(bytes, make);
+  return vision::turn_upright(stored, orientation);
 }
 
 SharedBytes map_input(const fs::path& path) {
@@ -67,21 +77,9 @@ Image Image::clone() const {
   return copy;
 }
 
-Image decode_image(std::string_view bytes) {
-  const Decoder decode = decoder_for(bytes);
-  if (decode == nullptr) throw InputError("not a JPEG, PNG, WebP, PPM or PGM picture");
-  const auto [stored, orientation] = decode(bytes);
-  return vision::turn_upright(stored, orientation);
-}
+Image decode_image(std::string_view bytes) { return decode(bytes, new_image); }
 
-Image read_image(const fs::path& path) {
-  const SharedBytes file = map_input(path);
-  try {
-    return decode_image(file.bytes);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", path.string(), error.what()));
-  }
-}
+Image read_image(const fs::path& path) { return vision::read_image_with(path, new_image); }
 
 void write_image(const fs::path& path, const Image& image) {
   const std::string format = vision::format_of(path);
@@ -117,6 +115,29 @@ std::string format_of(const fs::path& path) {
   std::ranges::transform(format, format.begin(),
                          [](uint8_t letter) { return std::tolower(letter); });
   return format == "jpeg" ? "jpg" : format;
+}
+
+ImageMaker recycling_maker(size_t most_idle) {
+  const Pool<Tensor> pool(SIZE_MAX, most_idle, [] {
+    return std::make_unique<Tensor>(DType::U8, std::vector<int64_t>{0});
+  });
+  return [pool](int64_t width, int64_t height) {
+    std::vector<int64_t> shape = checked_shape(width, height);
+    const int64_t bytes = 3 * width * height;
+    const std::shared_ptr<Tensor> block = pool.borrow();
+    if (block->size() < bytes || block->size() > 4 * bytes)
+      *block = Tensor(DType::U8, {bytes + bytes / 8});
+    return Image(Tensor(DType::U8, std::move(shape), block->data(), {}, block));
+  };
+}
+
+Image read_image_with(const fs::path& path, const ImageMaker& make) {
+  const SharedBytes file = map_input(path);
+  try {
+    return decode(file.bytes, make);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", path.string(), error.what()));
+  }
 }
 
 bool is_image_file(const fs::path& path) { return decoder_for(map_input(path).bytes) != nullptr; }

@@ -61,13 +61,13 @@ void inks_to_rgb(std::span<const uint8_t> inks, uint8_t* rgb) {
 
 }  // namespace
 
-StoredImage decode_jpeg(std::string_view bytes) {
+StoredImage decode_jpeg(std::string_view bytes, const ImageMaker& make) {
   Codec<jpeg_decompress_struct> jpeg;
   jpeg_create_decompress(&jpeg);
   jpeg_mem_src(&jpeg, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
   jpeg_save_markers(&jpeg, kExifMarker, 0xFFFF);
   jpeg_read_header(&jpeg, TRUE);
-  StoredImage stored{Image(jpeg.image_width, jpeg.image_height), find_orientation(jpeg)};
+  StoredImage stored{make(jpeg.image_width, jpeg.image_height), find_orientation(jpeg)};
   const bool cmyk = jpeg.num_components == 4;
   jpeg.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
   jpeg_start_decompress(&jpeg);

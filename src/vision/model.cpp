@@ -23,20 +23,24 @@ struct Batch {
   std::vector<size_t> indices;
 };
 
+size_t batch_size_for(const Network& network, size_t files) {
+  if (!network.input().has_one_size()) return 1;
+  if (const Axis& axis = network.input().info().shape[0]; !axis.is_free()) return axis.extent;
+  return network.on_gpu() && files >= kGpuBatch ? kGpuBatch : 1;
+}
+
 /// One call of `predict_files`. All workers decode into one batch, and the one that completes it
 /// takes it through the other steps.
 class Pipeline {
  public:
   Pipeline(Network& network, std::span<const std::filesystem::path> files,
            const VisionModel::OnResult& on_result, const VisionModel::OnError& on_error)
-      : network_(network), files_(files), on_result_(on_result), on_error_(on_error) {
-    if (!network.input().has_one_size()) return;
-    if (const Axis& axis = network.input().info().shape[0]; !axis.is_free()) {
-      batch_size_ = axis.extent;
-    } else if (network.on_gpu() && files.size() >= kGpuBatch) {
-      batch_size_ = kGpuBatch;
-    }
-  }
+      : network_(network),
+        files_(files),
+        on_result_(on_result),
+        on_error_(on_error),
+        batch_size_(batch_size_for(network, files.size())),
+        make_image_(vision::recycling_maker(2 * batch_size_ + network.threads())) {}
 
   void work() {
     std::optional<SerialScope> serial;
@@ -56,7 +60,7 @@ class Pipeline {
   Batch decode(size_t index) {
     std::optional<PlacedImage> picture;
     reporting_errors({&index, 1}, [&] {
-      const Image image = read_image(files_[index]);
+      const Image image = vision::read_image_with(files_[index], make_image_);
       picture.emplace(image, network_.input().place(image));
     });
     const std::scoped_lock lock(mutex_);
@@ -101,7 +105,8 @@ class Pipeline {
   std::span<const std::filesystem::path> files_;
   const VisionModel::OnResult& on_result_;
   const VisionModel::OnError& on_error_;
-  size_t batch_size_ = 1;
+  size_t batch_size_;
+  vision::ImageMaker make_image_;
   std::atomic<size_t> next_ = 0;
 
   std::mutex mutex_;

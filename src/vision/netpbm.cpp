@@ -33,14 +33,14 @@ uint32_t take_big_endian(std::string_view& bytes, size_t count) {
 
 }  // namespace
 
-StoredImage decode_netpbm(std::string_view bytes) {
+StoredImage decode_netpbm(std::string_view bytes, const ImageMaker& make) {
   const bool as_text = bytes[1] == '2' || bytes[1] == '3';
   const bool grey = bytes[1] == '2' || bytes[1] == '5';
   bytes.remove_prefix(2);
   const uint32_t width = take_number(bytes), height = take_number(bytes),
                  white = take_number(bytes);
   if (white == 0 || white > 0xFFFF) throw InputError(kDamaged);
-  const Image image(width, height);
+  const Image image = make(width, height);
   const size_t copies = grey ? 3 : 1, samples = image.pixels().bytes() / copies;
   const size_t sample_bytes = white > 255 ? 2 : 1;
   if (!as_text) {

@@ -7,7 +7,7 @@ namespace ingot::vision {
 /// What a `Prediction` reads: one picture's share of each output, without the batch axis. Those
 /// that need more work are still on the engine's device.
 struct Outputs {
-  std::shared_ptr<Network> network;  // First, since it has lent the tensors' memory.
+  std::shared_ptr<Network> network;
   std::vector<Tensor> tensors;
   std::vector<std::string> names;
   Placement placement{};

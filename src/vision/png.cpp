@@ -33,7 +33,7 @@ std::vector<uint8_t*> row_pointers(const Tensor& samples) {
 
 }  // namespace
 
-StoredImage decode_png(std::string_view bytes) {
+StoredImage decode_png(std::string_view bytes, const ImageMaker& make) {
   png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, fail, ignore_warning);
   png_infop info = png_create_info_struct(png);
   const std::shared_ptr<void> release(
@@ -41,7 +41,7 @@ StoredImage decode_png(std::string_view bytes) {
   if (info == nullptr) throw std::bad_alloc();
   png_set_read_fn(png, &bytes, read_bytes);
   png_read_info(png, info);
-  StoredImage stored{Image(png_get_image_width(png, info), png_get_image_height(png, info))};
+  StoredImage stored{make(png_get_image_width(png, info), png_get_image_height(png, info))};
   png_set_expand(png);
   png_set_strip_16(png);
   png_set_strip_alpha(png);

@@ -9,12 +9,12 @@
 
 namespace ingot::vision {
 
-StoredImage decode_webp(std::string_view bytes) {
+StoredImage decode_webp(std::string_view bytes, const ImageMaker& make) {
   constexpr const char* kDamaged = "the WebP data is truncated or unusable";
   const WebPData data{reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
   int width = 0, height = 0;
   if (WebPGetInfo(data.bytes, data.size, &width, &height) == 0) throw InputError(kDamaged);
-  StoredImage stored{Image(width, height)};
+  StoredImage stored{make(width, height)};
 
   // This decoder reads stills too, as an animation's first frame.
   const std::unique_ptr<WebPAnimDecoder, decltype(&WebPAnimDecoderDelete)> decoder(
