@@ -184,6 +184,10 @@ class TilingSearch {
         if (expr.kind == Expr::Kind::Load) {
           each = access_cost(columns, load_strides_[id], varies(expr.shift(), along),
                              expr.shift() == plan::kNoExpr && expr.condition() == plan::kNoExpr);
+          // A condition may change as often as the innermost axis starts over.
+          if (varies(expr.condition(), along)) {
+            each += 4 * kRowCost / static_cast<double>(extents_[end - 1]);
+          }
         }
         cost += expr.varies & (begin == kept_ ? ~along : down) ? each : each / rows;
       }

@@ -28,7 +28,8 @@ struct Blocks {
 
 /// The blocks that finish soonest. Each task has to fetch its part of both operands, which favours
 /// large ones, and the threads should all have as many.
-Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gathers_a, bool packs_b) {
+Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gathers_a, bool packs_b,
+                     const std::optional<PairedPanels>& paired) {
   constexpr int64_t kMostRows = 192;
   constexpr int64_t kMostColumns = 512;
   const simd::Contractions& simd = simd::contractions();
@@ -36,9 +37,10 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
   const auto cycles_of = [&](int64_t rows, int64_t columns) {
     const auto m = static_cast<double>(rows);
     const auto n = static_cast<double>(columns);
-    return 500 + static_cast<double>(problem.k + 8) *
-                     (m * n / static_cast<double>(2 * simd.lanes) + m * (gathers_a ? 0.4 : 0.15) +
-                      n * (packs_b ? 0.6 : 0.3));
+    return 500 +
+           static_cast<double>(problem.k + 8) *
+               (m * n / static_cast<double>(2 * simd.lanes) +
+                m * ((gathers_a ? 0.4 : 0.15) + (paired ? 0.3 : 0)) + n * (packs_b ? 0.6 : 0.3));
   };
   const int threads =
       binding.threads_for(static_cast<double>(problem.count) * cycles_of(problem.m, problem.n));
@@ -51,11 +53,12 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
   const int64_t row_cuts = divide_up(problem.m, most_rows);
   const int64_t column_cuts = divide_up(problem.n, kMostColumns);
   Blocks best{0, 0, std::min(problem.k, even_piece(problem.k, most_depth, 16)), threads};
+  if (paired) best.depth = paired->block_depth();
+  const int64_t patch_rows = paired ? simd::kPairedRows : simd::kProductRows;
   double least = std::numeric_limits<double>::infinity();
   for (int64_t i = row_cuts; i < row_cuts + threads; ++i) {
     for (int64_t j = column_cuts; j < column_cuts + threads; ++j) {
-      const int64_t rows =
-          std::min(problem.m, round_up(divide_up(problem.m, i), simd::kProductRows));
+      const int64_t rows = std::min(problem.m, round_up(divide_up(problem.m, i), patch_rows));
       const int64_t columns =
           std::min(problem.n, round_up(divide_up(problem.n, j), simd.panel_width));
       const int64_t tasks =
@@ -87,14 +90,16 @@ struct Matrices {
 class GemmStep final : public Step {
  public:
   GemmStep(const Binding& binding, const Weights* weights)
-      : weights_(weights ? weights->data.get() : nullptr) {
+      : weights_(weights ? weights->data.get() : nullptr),
+        paired_(weights ? weights->paired : std::nullopt) {
     if (const auto* matmul = binding.group.as<plan::MatMul>()) {
       describe(binding, *matmul);
     } else {
       describe(binding, *binding.group.as<plan::Conv>(), weights ? weights->merged_groups : 1);
     }
-    blocks_ = choose_blocks(binding, problem_, patches_.has_value(), b_.has_value());
-    reads_lines_ = patches_ && patches_->overlap_along_lines() && blocks_.depth == problem_.k;
+    blocks_ = choose_blocks(binding, problem_, patches_.has_value(), b_.has_value(), paired_);
+    reads_lines_ =
+        patches_ && !paired_ && patches_->overlap_along_lines() && blocks_.depth == problem_.k;
     if (reads_lines_) fit_blocks_to_lines(patches_->shape().x.output);
     epilogue_.emplace(binding, blocks_.columns, scratch_);
     // An odd number of cache lines keeps the rows out of one another's cache sets.
@@ -106,6 +111,8 @@ class GemmStep final : public Step {
       a_block_ = scratch_.take<float>(rows * a_stride_);
     }
     if (b_) b_block_ = scratch_.take<float>(panel_floats(blocks_.columns, blocks_.depth));
+    if (paired_)
+      balanced_ = scratch_.take<float>(blocks_.rows * simd::paired_stride(blocks_.depth));
     sums_ = scratch_.take<float>(blocks_.rows * blocks_.columns);
   }
 
@@ -134,7 +141,8 @@ class GemmStep final : public Step {
   }
 
   std::string name() const override {
-    return fmt::format("gemm {}x{}x{}", blocks_.rows, blocks_.columns, blocks_.depth);
+    return fmt::format("gemm {}x{}x{}{}", blocks_.rows, blocks_.columns, blocks_.depth,
+                       paired_ ? " paired" : "");
   }
 
  private:
@@ -214,13 +222,15 @@ class GemmStep final : public Step {
     }
     const bool keeps_a =
         blocks_.depth == problem_.k && next.row == block.row && next.outer == block.outer;
-    if (a_ && !keeps_a && exceeds_cache(problem_.count * problem_.m * problem_.k)) {
+    // Pairing reads `a` in a pass of its own, where no multiplications hide the wait.
+    const bool is_far = paired_ || exceeds_cache(problem_.count * problem_.m * problem_.k);
+    if (a_ && !keeps_a && is_far) {
       const Tile& user = is_last ? next : block;
       if (is_last) k = 0;
       lookahead.add(a_->at(frame, user.outer, user.row, k), user.rows,
                     std::min(blocks_.depth, problem_.k - k), a_->row_stride);
     }
-    lookahead.pace(divide_up(block.rows, simd::kProductRows) *
+    lookahead.pace(divide_up(block.rows, paired_ ? simd::kPairedRows : simd::kProductRows) *
                    divide_up(block.columns, simd_.panel_width));
   }
 
@@ -265,6 +275,8 @@ class GemmStep final : public Step {
       product.lookahead = lookahead.empty() ? nullptr : &lookahead;
       if (is_unpacked) {
         simd_.multiply_unpacked(product, b_->row_stride, b_->depth_stride);
+      } else if (paired_) {
+        paired_->multiply(product, matrix, block.column, piece_at<float>(scratch, balanced_));
       } else if (reads_lines_) {
         multiply_lines(frame, scratch, block, product);
       } else {
@@ -284,11 +296,13 @@ class GemmStep final : public Step {
   std::optional<Patches> patches_;
   std::optional<Matrices> b_;
   const float* weights_;
+  std::optional<PairedPanels> paired_;
   Blocks blocks_{};
   std::optional<Epilogue> epilogue_;
   int64_t a_stride_ = 0;
   size_t a_block_ = 0;
   size_t b_block_ = 0;
+  size_t balanced_ = 0;
   size_t sums_ = 0;
 };
 

@@ -262,8 +262,13 @@ class Selector {
   /// Of (integers - zero) * scale + bias, with any of the three.
   ValueId fuse_dequantize(ExprId root) {
     const auto is_level = [&](ExprId id) { return widening(id) != nullptr; };
+    // The passes turn the subtraction of a number into an addition.
+    const auto number_added = [&](ExprId id) {
+      const auto* args = inner(id, ScalarOp::Add);
+      return args && exprs_[args[1]].kind == Expr::Kind::Literal ? args : nullptr;
+    };
     const auto is_centred = [&](ExprId id) {
-      const auto* args = inner(id, ScalarOp::Sub);
+      const auto* args = number_added(id) ? number_added(id) : inner(id, ScalarOp::Sub);
       return is_level(args ? args[0] : id);
     };
     const auto is_scaled = [&](ExprId id) {
@@ -274,7 +279,11 @@ class Selector {
     ExprId id = root;
     const ValueId bias = peel(id, ScalarOp::Add, -0.0, is_scaled, root);
     const ValueId scale = peel(id, ScalarOp::Mul, 1, is_centred, root);
-    const ValueId zero = peel(id, ScalarOp::Sub, 0, is_level, root);
+    ValueId zero = peel(id, ScalarOp::Sub, 0, is_level, root);
+    if (const auto* args = id == root ? nullptr : number_added(id)) {
+      zero = real(-exprs_[args[1]].real, DType::F32);
+      id = args[0];
+    }
     if (id == root) {
       code_.resize(size);
       return kNoValue;

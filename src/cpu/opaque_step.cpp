@@ -226,6 +226,24 @@ class ScatterStep final : public Step {
   std::string name() const override { return "scatter"; }
 
  private:
+  /// Returns whether all indices were in range.
+  template <class T, class Combine>
+  bool apply(T* part, const int64_t* indices, const T* updates, Combine combine) const {
+    const uint64_t extent = extent_;
+    const int64_t inner = inner_;
+    bool is_valid = true;
+    for (int64_t u = 0, i = 0, count = updates_ * inner; u < count; ++u) {
+      if (static_cast<uint64_t>(indices[u]) < extent) {
+        T& target = part[indices[u] * inner + i];
+        target = combine(target, updates[u]);
+      } else {
+        is_valid = false;
+      }
+      i = i + 1 == inner ? 0 : i + 1;
+    }
+    return is_valid;
+  }
+
   template <class T, class Combine>
   void scatter(Frame& frame, Combine combine) const {
     const auto* x = static_cast<const T*>(frame.buffers[opaque_.operands[0]]);
@@ -234,6 +252,7 @@ class ScatterStep final : public Step {
     auto* result = static_cast<T*>(frame.buffers[opaque_.result]);
     const int64_t extent = extent_;
     const int64_t inner = inner_;
+    const int64_t count = updates_ * inner;
     const bool copies_first = outer_ < threads_;
     if (copies_first) {
       parallel_ranges(outer_ * extent * inner, threads_, [&](int64_t begin, int64_t end, int) {
@@ -244,16 +263,7 @@ class ScatterStep final : public Step {
       for (int64_t o = begin; o < end; ++o) {
         T* part = result + o * extent * inner;
         if (!copies_first) std::copy_n(x + o * extent * inner, extent * inner, part);
-        for (int64_t u = o * updates_ * inner, last = u + updates_ * inner; u < last;) {
-          for (int64_t i = 0; i < inner; ++i, ++u) {
-            if (indices[u] < 0 || indices[u] >= extent) {
-              frame.bad_index = true;
-              continue;
-            }
-            T& target = part[indices[u] * inner + i];
-            target = combine(target, updates[u]);
-          }
-        }
+        if (!apply(part, indices + o * count, updates + o * count, combine)) frame.bad_index = true;
       }
     });
   }

@@ -54,9 +54,9 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
     }
   }
   if constexpr (sizeof(T) == sizeof(float)) {
-    if (to.view.data && count > 1 && to.step == 1 && (from.step == 1 || from.step == 2)) {
-      return simd.pick(from.view, from.first, from.step, to.view.row<float>(0) + to.first,
-                       to_stride, rows, count, std::bit_cast<float>(fill));
+    if (count > 1 && to.step == 1 && (from.step == 1 || from.step == 2)) {
+      return simd.pick(from.view, from.first, from.step, to.view, to.first, rows, count,
+                       std::bit_cast<float>(fill));
     }
   }
   // The inner loop goes down the rows where they lie closer together than the columns.
@@ -65,6 +65,7 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
     for (int64_t c = 0; c < count; ++c) {
       const T* source = from.view.row<const T>(0) + from.first + c * from.step;
       T* target = to.view.row<T>(0) + to.first + c * to.step;
+#pragma GCC unroll 4
       for (int64_t r = 0; r < rows; ++r) target[r * to_stride] = source[r * from_stride];
     }
     return;
@@ -78,6 +79,7 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
       std::memcpy(target, source + from.first, count * sizeof(T));
     } else {
       source += from.first;
+#pragma GCC unroll 4
       for (int64_t c = 0; c < count; ++c) target[c * to.step] = source[c * from.step];
     }
   }
@@ -375,7 +377,6 @@ class TileRun {
   void copy_elements(const Instruction& access, const int64_t* offsets, const View& memory,
                      const View& tile) {
     const int64_t columns = columns_;
-    const bool has_conditions = access.has(kElementCondition) || access.has(kColumnCondition);
     const T fill = fill_of<T>(access);
     for (int64_t r = 0; r < rows_; ++r) {
       T* there = memory.row<T>(r);
@@ -390,12 +391,15 @@ class TileRun {
       if (access.kind == Kind::Store) {
         const int64_t step = !tile.splat;
         for (int64_t c = 0; c < columns; ++c) there[offsets[c] + shift[c]] = here[c * step];
-      } else if (has_conditions) {
-        const uint8_t* condition = access.has(kElementCondition)
-                                       ? operand(access, kElementCondition).row<const uint8_t>(r)
-                                       : nullptr;
+      } else if (access.has(kElementCondition)) {
+        const auto* condition = operand(access, kElementCondition).row<const uint8_t>(r);
         for (int64_t c = 0; c < columns; ++c) {
-          const bool is_valid = offsets[c] != kMasked && (!condition || condition[c]);
+          here[c] = offsets[c] != kMasked && condition[c] ? there[offsets[c] + shift[c]] : fill;
+        }
+      } else if (access.has(kColumnCondition)) {
+#pragma GCC unroll 4
+        for (int64_t c = 0; c < columns; ++c) {
+          const bool is_valid = offsets[c] != kMasked;
           here[c] = is_valid ? there[offsets[c] + shift[c]] : fill;
         }
       } else if (access.has(kElementShift)) {

@@ -57,7 +57,8 @@ struct Loop {
       const T* no = operands[2].row<const T>(r);
       T* out = result.row<T>(r);
       for (int64_t c = 0; c < columns; ++c) {
-        out[c] = condition[c * steps[0]] ? yes[c * steps[1]] : no[c * steps[2]];
+        const T chosen = -static_cast<T>(condition[c * steps[0]] != 0);  // Spares a branch.
+        out[c] = (yes[c * steps[1]] & chosen) | (no[c * steps[2]] & ~chosen);
       }
     }
   }
@@ -128,9 +129,6 @@ void map_arithmetic(ScalarOp op, DType dtype, const Loop& loop) {
 /// As in the reference interpreter, a float reaches 16 or 32 bits by way of I64, and so wraps.
 template <class To, class From>
 To cast(From value) {
-  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int64_t>) {
-    if (std::abs(value) < 0x1p63F) return static_cast<To>(value);
-  }
   if constexpr (std::is_integral_v<To> && (sizeof(To) == 2 || sizeof(To) == 4)) {
     return static_cast<To>(ir::convert<int64_t>(value));
   } else {

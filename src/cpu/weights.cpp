@@ -14,13 +14,6 @@ namespace {
 
 using Method = Weights::Method;
 
-/// A stack of matrices, whose rows become the columns of products.
-struct Stack {
-  int64_t count;
-  int64_t columns;
-  int64_t depth;
-};
-
 /// About the cycles that a 3x3 convolution takes on one core, directly if there is no scheme. Large
 /// weights come from memory in each call.
 double cycles_with(const ConvShape& shape, const simd::WinogradScheme* scheme) {
@@ -69,6 +62,13 @@ Weights choose_method(const Binding& binding) {
     }
   }
   return best;
+}
+
+/// How many rows each matrix of the weights multiplies.
+int64_t rows_of(const Binding& binding, const simd::WinogradScheme* scheme) {
+  if (const auto* matmul = binding.group.as<plan::MatMul>()) return binding(matmul->a.shape[1]);
+  const int64_t pixels = ConvShape(binding, *binding.group.as<plan::Conv>()).pixels();
+  return scheme ? divide_up(pixels, scheme->outputs * scheme->outputs) : pixels;
 }
 
 void pack_stack(const float* from, int64_t column_stride, int64_t depth_stride, const Stack& stack,
@@ -184,19 +184,33 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
   }
   if (scheme) stack = {scheme->weights * scheme->weights, shape[0], shape.back()};
 
-  const std::array<int64_t, 5> layout = {static_cast<int64_t>(method), scheme ? scheme->points : 0,
-                                         stack.count, stack.columns, merged};
+  const int64_t floats =
+      method == Method::Depthwise ? size : stack.count * panel_floats(stack.columns, stack.depth);
+  const bool tries_pairs =
+      method != Method::Depthwise && merged == 1 &&
+      PairedPanels::may_pay(stack, rows_of(binding, scheme), binding.threads, scheme != nullptr);
+  const PairedPanels paired(stack);
+  const auto holding = [&](std::shared_ptr<void> data) {
+    weights.data = std::static_pointer_cast<const float>(std::move(data));
+    if (tries_pairs) weights.paired = paired.found_in(weights.data.get());
+    return weights;
+  };
+
+  const std::array<int64_t, 6> layout = {static_cast<int64_t>(method),
+                                         scheme ? scheme->points : 0,
+                                         stack.count,
+                                         stack.columns,
+                                         merged,
+                                         tries_pairs};
   const uint64_t key = hash_bytes(layout.data(), sizeof layout, operand.constant->fingerprint);
-  weights.data = std::static_pointer_cast<const float>(find(key));
-  if (weights.data) return weights;
+  if (auto found = find(key)) return holding(std::move(found));
 
   const ir::Value transposed = conv ? nullptr : transposed_matrix(operand.constant, stack);
   Tensor values = evaluate(transposed ? transposed : operand.constant);
   if (merged > 1) values = spread_over_groups(values, ConvShape(binding, *conv), merged);
   const auto* from = static_cast<const float*>(values.data());
-  const int64_t floats =
-      method == Method::Depthwise ? size : stack.count * panel_floats(stack.columns, stack.depth);
-  const std::shared_ptr<float> data = allocate(floats);
+  const int64_t taken = floats + (tries_pairs ? paired.extra_floats() : 0);
+  const std::shared_ptr<float> data = allocate(taken);
   const int threads = binding.threads_for(static_cast<double>(floats) / 8);
   if (method == Method::Depthwise) {
     simd::elementwise().transpose(from, stack.depth, data.get(), stack.count, stack.count,
@@ -207,8 +221,8 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
   } else {
     pack_winograd(from, *scheme, stack, threads, data.get());
   }
-  weights.data = std::static_pointer_cast<const float>(insert(key, data, floats * sizeof(float)));
-  return weights;
+  if (tries_pairs) paired.convert(data.get(), threads);
+  return holding(insert(key, data, taken * sizeof(float)));
 }
 
 std::shared_ptr<const narrow::Weights> WeightStore::packed_narrow(const Binding& binding,

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "cpu/memory.h"
 #include "cpu/narrow/narrow.h"
+#include "cpu/pairing.h"
 #include "cpu/simd/simd.h"
 #include "cpu/step.h"
 #include "plan/backend.h"
@@ -22,6 +24,7 @@ struct Weights {
   const simd::WinogradScheme* scheme = nullptr;
   /// So many groups of a Conv, each too narrow for a vector, act as one with zeros between them.
   int64_t merged_groups = 1;
+  std::optional<PairedPanels> paired;
   std::shared_ptr<const float> data;
   /// If set, it stands for all of the above.
   std::shared_ptr<const narrow::Weights> narrow;

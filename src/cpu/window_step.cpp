@@ -184,7 +184,16 @@ class WindowStep final : public Step {
         program_(binding, tiling_of(pool_, threads_), scratch_, pool_.reduce),
         values_(scratch_.take<float>(program_.tiling().tile_rows *
                                      (program_.tiling().tile_columns + kMostLanes))),
-        taps_(scratch_.take<simd::Tap>(std::ssize(pool_.taps))) {}
+        taps_(scratch_.take<simd::Tap>(std::ssize(pool_.taps))) {
+    const Tiling& tiling = program_.tiling();
+    const std::vector<plan::Store>& stores = binding.group.stores;
+    const Address to(binding, tiling, stores[0].access);
+    if (stores.size() == 1 && stores[0].value == pool_.reduce && stores[0].shift == plan::kNoExpr &&
+        binding.schedule.buffers[to.buffer].dtype == DType::F32 && to.is_matrix() &&
+        to.rows.step() == tiling.tile_columns && tiling.tile_columns == pool_.columns()) {
+      destination_ = to;
+    }
+  }
 
   void run(Frame& frame) const override {
     const Tiling& tiling = program_.tiling();
@@ -245,7 +254,9 @@ class WindowStep final : public Step {
   void make_tile(Frame& frame, std::byte* scratch, const Tile& tile) const {
     // A last tile that is narrower than a vector reaches back into its neighbour.
     const int64_t width = std::max(tile.columns, lanes_);
-    auto* values = piece_at<float>(scratch, values_);
+    auto* values = destination_ ? static_cast<float*>(frame.buffers[destination_->buffer]) +
+                                      destination_->offset + tile.row * width
+                                : piece_at<float>(scratch, values_);
     std::array<int64_t, kMostRowAxes> coordinates;
     const std::span row(coordinates.data(), pool_.column_axis);
     int64_t rest = tile.row;
@@ -268,7 +279,8 @@ class WindowStep final : public Step {
       row.back() += windows.rows - 1;
       step_on(row, pool_.extents);
     }
-    program_.run(frame, scratch, tile, {values + width - tile.columns, width * 4});
+    if (!destination_)
+      program_.run(frame, scratch, tile, {values + width - tile.columns, width * 4});
   }
 
   int64_t lanes_ = simd::contractions().lanes;
@@ -278,6 +290,7 @@ class WindowStep final : public Step {
   Program program_;
   size_t values_;
   size_t taps_;
+  std::optional<Address> destination_;  // If the results go there as they are.
 };
 
 }  // namespace

@@ -28,6 +28,7 @@ class WinogradStep final : public Step {
   WinogradStep(const Binding& binding, const Weights& weights)
       : shape_(binding, *binding.group.as<plan::Conv>()),
         weights_(weights.data.get()),
+        paired_(weights.paired),
         scheme_(*weights.scheme),
         points_(scheme_.points * scheme_.points),
         tops_(tile_starts(shape_.y, scheme_.outputs)),
@@ -46,6 +47,8 @@ class WinogradStep final : public Step {
     product_stride_ = (divide_up(block_tiles_ * (block_filters_ + simd_.lanes), 16) | 1) * 16;
     inputs_ = scratch_.take<float>(points_ * input_stride_);
     products_ = scratch_.take<float>(points_ * product_stride_);
+    if (paired_)
+      balanced_ = scratch_.take<float>(block_tiles_ * simd::paired_stride(block_channels_));
   }
 
   void run(Frame& frame) const override {
@@ -68,8 +71,8 @@ class WinogradStep final : public Step {
   }
 
   std::string name() const override {
-    return fmt::format("winograd{} {}x{}x{}", scheme_.outputs, block_tiles_, block_filters_,
-                       block_channels_);
+    return fmt::format("winograd{} {}x{}x{}{}", scheme_.outputs, block_tiles_, block_filters_,
+                       block_channels_, paired_ ? " paired" : "");
   }
 
  private:
@@ -78,6 +81,8 @@ class WinogradStep final : public Step {
     int64_t y;
     int64_t x;
   };
+
+  int64_t patch_rows() const { return paired_ ? simd::kPairedRows : simd::kProductRows; }
 
   // The transforms need a whole vector, so a shorter remainder joins the piece before it.
   int64_t pieces(int64_t total, int64_t size) const {
@@ -95,10 +100,11 @@ class WinogradStep final : public Step {
       const auto m = static_cast<double>(tiles);
       const auto n = static_cast<double>(filters);
       return static_cast<double>(points_ * shape_.channels) *
-             (m * n / (2 * lanes) + m * 4 / lanes + n * 0.3);
+             (m * n / (2 * lanes) + m * (paired_ ? 6 : 4) / lanes + n * 0.3);
     };
     threads_ = binding.threads_for(cycles_of(tiles_, shape_.filters));
-    block_channels_ = even_piece(shape_.channels, kMostChannels, 16);
+    block_channels_ =
+        paired_ ? paired_->block_depth() : even_piece(shape_.channels, kMostChannels, 16);
     // The larger the weights, the more tiles it takes to pay for fetching them.
     const int64_t weight_bytes =
         scheme_.weights * scheme_.weights * shape_.channels * shape_.filters * 4;
@@ -109,7 +115,7 @@ class WinogradStep final : public Step {
     double least = std::numeric_limits<double>::infinity();
     for (int64_t i = tile_cuts; i < tile_cuts + threads_; ++i) {
       for (int64_t j = filter_cuts; j < filter_cuts + threads_; ++j) {
-        const int64_t tiles = std::min(tiles_, round_up(divide_up(tiles_, i), simd::kProductRows));
+        const int64_t tiles = std::min(tiles_, round_up(divide_up(tiles_, i), patch_rows()));
         const int64_t filters = round_up(divide_up(shape_.filters, j), simd_.panel_width);
         const int64_t tasks = divide_up(tiles_, tiles) * pieces(shape_.filters, filters);
         const double cycles =
@@ -187,7 +193,7 @@ class WinogradStep final : public Step {
                           scheme_.points - shared, width * x.stride * x.pitch, y.pitch);
           });
     }
-    lookahead.pace(points_ * divide_up(block.rows, simd::kProductRows) *
+    lookahead.pace(points_ * divide_up(block.rows, patch_rows()) *
                    divide_up(block.columns, simd_.panel_width));
   }
 
@@ -206,7 +212,11 @@ class WinogradStep final : public Step {
       product.next_b = product.b + matrix_floats + channel * simd_.panel_width;
       product.c = {piece_at<float>(scratch, products_) + point * product_stride_, block.columns};
       if (channel > 0) product.addends[0] = {product.c.data, product.c.stride};
-      simd_.multiply(product);
+      if (paired_) {
+        paired_->multiply(product, weight, block.column, piece_at<float>(scratch, balanced_));
+      } else {
+        simd_.multiply(product);
+      }
     }
   }
 
@@ -233,6 +243,7 @@ class WinogradStep final : public Step {
   const simd::Contractions& simd_ = simd::contractions();
   ConvShape shape_;
   const float* weights_;
+  std::optional<PairedPanels> paired_;
   const simd::WinogradScheme& scheme_;
   int64_t points_;
   std::vector<std::pair<int64_t, int64_t>> products_order_;  // Weight and point.
@@ -248,6 +259,7 @@ class WinogradStep final : public Step {
   int64_t product_stride_ = 0;
   size_t inputs_ = 0;
   size_t products_ = 0;
+  size_t balanced_ = 0;
 };
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include <cmath>
+#include <cstdlib>
 
 #include "cpu/harness.h"
+#include "ir/elements.h"
+#include "ir/interpreter.h"
 #include "ir/ops.h"
 #include "support/tensors.h"
 
@@ -90,6 +93,7 @@ TEST(CpuAnchors, ConvolvesAsAProduct) {
   expect_conv("gemm", {2, 9, 11, 3}, {20, 7, 7, 3}, 2, 1, 3);
   expect_conv("gemm", {2, 9, 41, 3}, {20, 7, 7, 3}, 2, 1, 3);
   expect_conv("gemm", {1, 3, 4, 13, 1}, {2, 2, 3, 5, 1}, 1, 1, 6);
+  expect_conv("gemm", {1, 4, 19, 33}, {2, 3, 3, 33}, 1, 1, 1);
   expect_conv("gemm", {2, 5, 4, 19}, {33, 1, 1, 19}, 1, 1, 0);
   expect_conv("gemm", {1, 7, 7, 19}, {5, 1, 1, 19}, 2, 1, 1);
   expect_conv("gemm", {1, 8, 9, 50}, {6, 3, 3, 50}, 2, 2, 2);
@@ -120,6 +124,63 @@ TEST(CpuAnchors, ConvolvesByWinograd) {
   expect_conv("winograd", {1, 14, 14, 261}, {17, 3, 3, 261}, 1, 1, 0);
   expect_conv("winograd4", {1, 24, 29, 48}, {50, 3, 3, 48}, 2, 1, 1);
   expect_conv("winograd2", {12, 2, 2, 64}, {64, 3, 3, 64}, 1, 1, 1);
+}
+
+class CpuPairs : public testing::Test {
+  void SetUp() override { setenv("INGOT_CPU_PAIRS", "1", 1); }
+  void TearDown() override { unsetenv("INGOT_CPU_PAIRS"); }
+
+ protected:
+  static Graph product_by(const Tensor& weights, int64_t rows) {
+    const Value x = input(0, DType::F32, {rows, weights.shape()[1]});
+    return {{x}, {matmul(x, constant(weights))}};
+  }
+};
+
+TEST_F(CpuPairs, MultipliesAndConvolves) {
+  expect_conv("paired", {1, 3, 9, 403}, {101, 1, 1, 403}, 1, 1, 0);
+  expect_conv("paired", {1, 5, 6, 26}, {200, 2, 5, 13}, 1, 1, 1, 2);
+  expect_conv("x96 paired", {1, 12, 20, 96}, {97, 3, 3, 96}, 1, 1, 1);
+}
+
+TEST_F(CpuPairs, EachResultIsAccurateAtAnyScale) {
+  constexpr int64_t kRows = 30;
+  constexpr int64_t kSize = 128;
+  const auto scale_of = [](int64_t i) { return std::pow(10.0F, static_cast<float>(i % 13 - 6)); };
+  const auto row_scale = [](int64_t r) {
+    return r == 0 ? 0 : std::pow(9.0F, static_cast<float>(r - 14) * 1.6F);
+  };
+  const Tensor weights = random_tensor(DType::F32, {kSize, kSize}, 1);
+  const Tensor x = random_tensor(DType::F32, {kRows, kSize}, 2);
+  const std::vector<double> plain = to_reals(interpret(product_by(weights, kRows), std::vector{x})[0]);
+  for (int64_t k = 0; k < kSize; ++k) {
+    for (int64_t c = 0; c < kSize; ++c)
+      weights.values<float>()[c * kSize + k] *= scale_of(c) / scale_of(k);
+    for (int64_t r = 0; r < kRows; ++r)
+      x.values<float>()[r * kSize + k] *= row_scale(r) * scale_of(k);
+  }
+  x.values<float>().back() = NAN;
+  CpuRun run(product_by(weights, kRows));
+  EXPECT_NE(run.kernels({x}).find("paired"), std::string::npos);
+  const std::vector<double> actual = to_reals(run({x})[0]);
+  for (int64_t i = 0; i < (kRows - 1) * kSize; ++i) {
+    const double scale = double{row_scale(i / kSize)} * scale_of(i % kSize);
+    ASSERT_NEAR(actual[i], plain[i] * scale, 1e-4 * scale) << i;
+  }
+  EXPECT_TRUE(std::isnan(actual.back()));
+}
+
+TEST_F(CpuPairs, LeavesOutSparseAndWholeWeights) {
+  const Tensor sparse = random_tensor(DType::F32, {128, 128}, 1);
+  const Tensor whole = random_tensor(DType::F32, {128, 128}, 2);
+  for (int64_t i = 0; i < sparse.size(); ++i) {
+    if (i % 2 == i / 128 % 2) sparse.values<float>()[i] = 0;
+    whole.values<float>()[i] = std::round(100 * whole.values<float>()[i]);
+  }
+  for (const Tensor& weights : {sparse, whole}) {
+    EXPECT_EQ(kernels_of(product_by(weights, 40)).find("paired"), std::string::npos);
+    EXPECT_TRUE(matches_reference(product_by(weights, 40)));
+  }
 }
 
 TEST(CpuAnchors, AttendsOverSeveralBlocksOfKeys) {

@@ -95,8 +95,8 @@ TEST(CpuExpressions, QuantisesAndDequantises) {
     const Graph graph{
         {a, b, levels->inputs[0]},
         {cast(saturate(unary(Round, x * 3) + 7), dtype), cast(unary(Round, x * scale), dtype),
-         cast(unary(Round, saturate(x)), dtype), (levels - 3) * scale, levels * 0.5 + scale,
-         scale - levels, levels * levels}};
+         cast(unary(Round, saturate(x)), dtype), (levels - 3) * scale, (levels + -7) * scale + 1,
+         levels * 0.5 + scale, scale - levels, levels * levels}};
     EXPECT_TRUE(matches_reference(
         graph,
         {tensor_of(DType::F32, {n, 1}, kAwkward), tensor_of(DType::F32, {1, n}, kAwkward),

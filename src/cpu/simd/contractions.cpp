@@ -9,101 +9,21 @@
 #define HWY_TARGET_INCLUDE "cpu/simd/contractions.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/simd/patch-inl.h"
 #include "cpu/simd/winograd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-// The accumulators take three quarters of the registers.
-constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
-constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
-constexpr int64_t kLineFloats = 16;
-
-/// Where the micro-kernel is, on its way down one panel.
-struct Patch {
-  const float* a;
-  const float* b;
-  float* c;
-  std::array<const float*, 2> addends;
-  const char* prefetch;
-  int64_t prefetch_step;
-  int64_t last_lanes;  // The columns in the last vector.
-};
-
 template <int kRows, int kVectors>
 struct MicroKernel {
-  using Sums = Vector[kRows][kVectors];
-
-  static HWY_INLINE void step(Sums& sums, const float* a, const float* a3, int64_t stride,
-                              const float* b) {
-    Vector weights[kVectors];
-    INGOT_UNROLL
-    for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
-    INGOT_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vector x = splat((r < 3 ? a : a3)[r % 3 * stride]);
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], x, weights[v]);
-    }
-  }
-
-  template <bool kPartial>
-  static HWY_INLINE void finish(Sums& sums, const Product& product, Patch& patch) {
-    const int64_t last_lanes = patch.last_lanes;
-    INGOT_UNROLL
-    for (int i = 0; i < 2; ++i) {
-      const float*& from = patch.addends[i];
-      if (!from) continue;
-      const int64_t stride = product.addends[i].stride;
-      INGOT_UNROLL
-      for (int r = 0; r < kRows; ++r, from += stride) {
-        INGOT_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = sums[r][v] + (kPartial && v == kVectors - 1
-                                         ? hn::LoadN(kFloats, from + v * kLanes, last_lanes)
-                                         : load(from + v * kLanes));
-        }
-      }
-    }
-    if (product.bounds) {
-      const Vector low = splat(product.bounds->low);
-      const Vector high = splat(product.bounds->high);
-      INGOT_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        INGOT_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = clamp(sums[r][v], low, high);
-      }
-    }
-    const int64_t stride = product.c.stride;
-    float*& to = patch.c;
-    INGOT_UNROLL
-    for (int r = 0; r < kRows; ++r, to += stride) {
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        if (kPartial && v == kVectors - 1) {
-          hn::StoreN(sums[r][v], kFloats, to + v * kLanes, last_lanes);
-        } else {
-          store(sums[r][v], to + v * kLanes);
-        }
-      }
-    }
-  }
-
-  static HWY_INLINE void prefetch_patch(const float* data, int64_t stride) {
-    INGOT_UNROLL
-    for (int r = 0; r < kRows; ++r, data += stride) {
-      INGOT_UNROLL
-      for (int c = 0; c < kVectors * kLanes; c += kLineFloats) __builtin_prefetch(data + c);
-    }
-  }
+  using Steps = PatchSteps<kRows, kVectors>;
 
   static HWY_INLINE void make(const Product& product, Patch& patch) {
     constexpr int64_t kWidth = kVectors * kLanes;
-    if (product.lookahead) product.lookahead->advance();
-    prefetch_patch(patch.c, product.c.stride);
-    if (patch.addends[1]) prefetch_patch(patch.addends[1], product.addends[1].stride);
-    Sums sums;
+    Steps::start(product, patch);
+    typename Steps::Sums sums;
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       INGOT_UNROLL
@@ -126,69 +46,17 @@ struct MicroKernel {
             __builtin_prefetch(prefetch, 0, 2);
             prefetch += prefetch_step;
           }
-          step(sums, a + k, a3 + k, stride, b + k * kWidth);
+          Steps::step(sums, a + k, a3 + k, stride, b + k * kWidth);
         }
       }
       for (int64_t left = product.depth & 3; left > 0; --left, ++a, ++a3, b += kWidth) {
-        step(sums, a, a3, stride, b);
+        Steps::step(sums, a, a3, stride, b);
       }
       segment += product.segment_stride;
     } while (HWY_UNLIKELY(--segments > 0));
-    if (patch.last_lanes == kLanes) {
-      finish<false>(sums, product, patch);
-    } else {
-      finish<true>(sums, product, patch);
-    }
-  }
-
-  static void run(const Product& given, Patch& position, int64_t count) {
-    // Copies, which no store can alias.
-    const Product product = given;
-    Patch patch = position;
-    for (; count > 0; --count) make(product, patch);
-    position = patch;
+    Steps::finish(sums, product, patch);
   }
 };
-
-template <size_t... kIndices>
-constexpr auto micro_kernels(std::index_sequence<kIndices...> /*indices*/) {
-  return std::array{&MicroKernel<kIndices % kProductRows + 1, kIndices / kProductRows + 1>::run...};
-}
-
-void multiply_panels(const Product& product) {
-  static constexpr auto kKernels =
-      micro_kernels(std::make_index_sequence<kProductRows * kPanelVectors>());
-  // Patches of nearly equal height, since a low one leaves the multipliers waiting.
-  const int64_t patches = (product.rows + kProductRows - 1) / kProductRows;
-  const int64_t height = product.rows / patches;
-  const int64_t taller = product.rows % patches;
-  const float* panel = product.b;
-  Patch patch{};
-  // Between them the patches of one panel fetch the next.
-  patch.prefetch_step = std::min<int64_t>(64, (16 * kLanes + patches - 1) / patches);
-  for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
-    const int64_t columns = std::min(kPanelWidth, product.columns - column);
-    const int64_t vectors = (columns + kLanes - 1) / kLanes;
-    patch.last_lanes = columns - (vectors - 1) * kLanes;
-    patch.a = product.a.data;
-    patch.b = panel + product.panel_row * vectors * kLanes;
-    patch.c = product.c.data + column;
-    for (int i = 0; i < 2; ++i) {
-      if (product.addends[i].data) patch.addends[i] = product.addends[i].data + column;
-    }
-    panel += product.panel_depth * kPanelWidth;
-    const bool is_last = column + columns == product.columns;
-    const float* next = is_last ? product.next_b : panel + product.panel_row * kPanelWidth;
-    patch.prefetch = reinterpret_cast<const char*>(next ? next : patch.b);
-    const auto* kernels = &kKernels[(vectors - 1) * kProductRows];
-    if (taller > 0) kernels[height](product, patch, taller);
-    kernels[height - 1](product, patch, patches - taller);
-  }
-}
-
-HWY_INLINE Vector load_up_to(const float* from, int64_t count) {
-  return count >= kLanes ? load(from) : hn::LoadN(kFloats, from, count);
-}
 
 HWY_INLINE void store_up_to(Vector x, float* to, int64_t count) {
   count >= kLanes ? store(x, to) : hn::StoreN(x, kFloats, to, count);
@@ -241,17 +109,19 @@ constexpr int64_t kLongestColumn = 1024;
 void multiply_by_columns(const Product& product) {
   float column[kLongestColumn];
   for (int64_t c = 0; c < product.columns; ++c) {
-    for (int64_t k = 0; k < product.depth; ++k) {
+    for (int64_t k = 0; k < product.segments * product.depth; ++k) {
       column[k] = product.b[(product.panel_row + k) * kLanes + c];
     }
     for (int64_t r = 0, count = 0; r < product.rows; r += count) {
-      const Matrix<const float> rows{product.a.data + r * product.a.stride, product.a.stride};
+      Matrix<const float> rows{product.a.data + r * product.a.stride, product.a.stride};
       float sums[kAtOnce] = {};
       count = r + kAtOnce <= product.rows ? kAtOnce : 1;
-      if (count == 1) {
-        add_dots<1>(column, rows, product.depth, sums);
-      } else {
-        add_dots<kAtOnce>(column, rows, product.depth, sums);
+      for (int64_t i = 0; i < product.segments; ++i, rows.data += product.segment_stride) {
+        if (count == 1) {
+          add_dots<1>(column + i * product.depth, rows, product.depth, sums);
+        } else {
+          add_dots<kAtOnce>(column + i * product.depth, rows, product.depth, sums);
+        }
       }
       const Bounds bounds = product.bounds ? *product.bounds : Bounds{};
       for (int64_t i = 0; i < count; ++i) {
@@ -266,9 +136,9 @@ void multiply_by_columns(const Product& product) {
 }
 
 void multiply(const Product& product) {
-  const bool is_narrow = product.columns * 4 <= kLanes && product.segments == 1 &&
-                         product.depth >= 32 * product.columns && product.depth <= kLongestColumn;
-  is_narrow ? multiply_by_columns(product) : multiply_panels(product);
+  const bool is_narrow = product.columns * 2 < kLanes && product.depth >= 32 * product.columns &&
+                         product.segments * product.depth <= kLongestColumn;
+  is_narrow ? multiply_by_columns(product) : multiply_panels<MicroKernel, kProductRows>(product);
 }
 
 void multiply_unpacked(const Product& product, int64_t column_stride, int64_t depth_stride) {

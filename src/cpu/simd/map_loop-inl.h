@@ -91,6 +91,19 @@ struct Splat {
   HWY_INLINE auto first(int64_t /*count*/) const { return value; }
 };
 
+/// No operand, but floats to fetch along the way.
+struct Prefetch {
+  static constexpr int64_t kWidth = kLanes;
+  const float* data;
+
+  HWY_INLINE Prefetch(const View& view, int64_t r) : data(view.row<const float>(r)) {}
+  HWY_INLINE bool at(int64_t c) const {
+    __builtin_prefetch(data + c, 0, 2);
+    return true;
+  }
+  static HWY_INLINE bool first(int64_t /*count*/) { return false; }
+};
+
 template <auto kOp, class Out, class... Sources>
 HWY_INLINE void map_row(typename Out::Element* out, int64_t columns, Sources... sources) {
   constexpr int64_t kWidth = std::min({Sources::kWidth...});

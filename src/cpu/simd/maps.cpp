@@ -133,6 +133,24 @@ HWY_INLINE Ints to_int(Vector a) {
     integers[i] = static_cast<int32_t>(ir::convert<int64_t>(reals[i]));
   return hn::LoadU(kInts, integers);
 }
+/// I64, from lanes of F32.
+struct TruncatedLongs {
+  using Element = int64_t;
+  static HWY_INLINE void write(Vector x, int64_t* to) {
+    const hn::ScalableTag<int64_t> longs;
+    if constexpr (kLanes > 1) {
+      if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(x) < splat(0x1p31F)))) {
+        const Ints whole = hn::ConvertInRangeTo(kInts, x);
+        hn::StoreU(hn::PromoteLowerTo(longs, whole), longs, to);
+        return hn::StoreU(hn::PromoteUpperTo(longs, whole), longs, to + kLanes / 2);
+      }
+    }
+    float reals[kLanes];
+    store(x, reals);
+    for (int i = 0; i < kLanes; ++i) to[i] = ir::convert<int64_t>(reals[i]);
+  }
+};
+
 HWY_INLINE Ints is_true(Vector a) { return Common<float>::truth(hn::Not(a == splat(0))); }
 
 HWY_INLINE auto overflows_half(Vector x) {
@@ -171,6 +189,7 @@ MapFunction find_cast(DType from, DType to) {
   } else if (from == DType::F32) {
     if (to == DType::Bool) return kUnary<is_true, F32, Bool>;
     if (to == DType::I32) return kUnary<to_int, F32, Plain<int32_t>>;
+    if (to == DType::I64) return kUnary<same, F32, TruncatedLongs>;
     if (to == DType::F16) return narrow_to_half;
     if (to == DType::BF16) return kUnary<same, F32, BF16>;
     if (to == DType::F8) return kUnary<to_f8, F32, Bytes<uint8_t>>;
@@ -275,7 +294,16 @@ HWY_INLINE Vector hard_swish(Vector a, Vector b, Vector c) {
 }
 HWY_INLINE Vector leaky(Vector a, Vector b) { return hn::IfThenElse(a < splat(0), a * b, a); }
 HWY_INLINE Vector subtract_multiply(Vector a, Vector b, Vector c) { return (a - b) * c; }
-HWY_INLINE Vector subtract_exp(Vector a, Vector b) { return exp(a - b); }
+HWY_INLINE Vector subtract_exp(Vector a, Vector b, bool /*ahead*/) { return exp(a - b); }
+
+/// A softmax has the time to fetch the rows that follow these.
+bool subtract_exp_rows(const View* operands, const View& result, int64_t rows, int64_t columns) {
+  View views[] = {operands[0], operands[1], operands[0]};
+  views[2].data = static_cast<float*>(views[2].data) + (views[2].data ? rows * columns : 0);
+  return map_known<subtract_exp, F32, Dense<F32>, Splat<F32>, Prefetch>(views, result, rows,
+                                                                        columns);
+}
+
 HWY_INLINE Vector blend2(Vector a, Vector b, Vector c, Vector d) { return hn::MulAdd(a, b, c * d); }
 HWY_INLINE Vector blend4(Vector a, Vector b, Vector c, Vector d, Vector e, Vector f, Vector g,
                          Vector h) {
@@ -293,7 +321,7 @@ MapFunction fused_for_target(Fused op) {
     case Fused::HardSwish: return map_known<hard_swish, F32, X, S, S>;
     case Fused::Leaky: return MapAny<leaky, F32, X>::run<F32>;
     case Fused::SubMul: return map_known<subtract_multiply, F32, X, S, S>;
-    case Fused::SubExp: return map_known<subtract_exp, F32, X, S>;
+    case Fused::SubExp: return subtract_exp_rows;
     case Fused::Blend2: return map_known<blend2, F32, X, S, X, S>;
     case Fused::Blend4: return map_known<blend4, F32, X, S, X, S, X, S, X, S>;
   }

@@ -167,11 +167,13 @@ void copy(const float* from, int64_t from_stride, float* to, int64_t to_stride, 
   }
 }
 
-inline void pick(const View& view, int64_t first, int64_t step, float* to, int64_t to_stride,
-                 int64_t rows, int64_t columns, float fill) {
+inline void pick(const View& view, int64_t first, int64_t step, const View& target,
+                 int64_t to_first, int64_t rows, int64_t columns, float fill) {
   const View from = view;
-  for (int64_t r = 0; r < rows; ++r, to += to_stride) {
+  const View results = target;
+  for (int64_t r = 0; r < rows; ++r) {
     const auto* row = from.row<const float>(r);
+    float* to = results.row<float>(r) + to_first;
     if (!row) {
       std::fill_n(to, columns, fill);
       continue;

@@ -127,7 +127,7 @@ struct Elementwise {
                int64_t columns);
   /// Takes every `step`th element of four bytes from column `first` on, where `step` is 1 or 2.
   /// Rows that are null give `fill`.
-  void (*pick)(const View& from, int64_t first, int64_t step, float* to, int64_t to_stride,
+  void (*pick)(const View& from, int64_t first, int64_t step, const View& to, int64_t to_first,
                int64_t rows, int64_t columns, float fill);
   Shuffler shuffle_bytes;
   Shuffler shuffle_words;
@@ -150,6 +150,17 @@ struct Matrix {
   int64_t stride = 0;
 };
 
+/// What goes with paired weights, from a product's first term and column on. See cpu/pairing.h.
+struct Pairing {
+  const float* term_scales = nullptr;
+  const float* column_scales = nullptr;
+  const float* column_sums = nullptr;  // Of the products of the pairs among these terms.
+  float* scratch = nullptr;            // `paired_stride(depth)` floats for each row.
+};
+
+/// An odd number of cache lines, with room for two more floats.
+constexpr int64_t paired_stride(int64_t depth) { return ((depth + 31) / 16 | 1) * 16; }
+
 /// c = clamp(a * b + addends). An addend may be absent, have stride 0, or be c itself.
 struct Product {
   int64_t rows = 0;
@@ -169,6 +180,7 @@ struct Product {
   /// A row of `a` may come in several pieces, each of `depth` elements.
   int64_t segments = 1;
   int64_t segment_stride = 0;
+  Pairing pairing;  // Only for `Pairs::multiply`.
 };
 
 /// Where finished pixels go: results[p][c] = clamp(value + bias[c] + residuals[p][c]).
@@ -220,5 +232,21 @@ struct Contractions {
 };
 
 const Contractions& contractions();
+
+/// Rows that the paired micro-kernel multiplies at once.
+constexpr int kPairedRows = 4;
+
+/// The loops behind cpu/pairing.h. Scales and sums have room for whole vectors.
+struct Pairs {
+  /// Returns whether a matrix in panels suits pairing.
+  bool (*find_scales)(const float* panels, int64_t columns, int64_t depth, float* term_scales,
+                      float* column_scales);
+  /// Divides it by its scales, and gives a row of sums for every `block` terms.
+  void (*balance)(float* panels, int64_t columns, int64_t depth, const float* term_scales,
+                  const float* column_scales, int64_t block, float* column_sums);
+  void (*multiply)(const Product& product);
+};
+
+const Pairs& pairs();
 
 }  // namespace ingot::cpu::simd

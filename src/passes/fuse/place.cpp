@@ -278,6 +278,9 @@ class Placer {
         next.repeats |=
             !(position == 0 && operand.is<prim::Resample>() &&
               node.inputs[1]->shape[1].hint() * operand.inputs[1]->shape[1].hint() <= 4);
+      } else if (node.is<prim::Gather>() && position == 0) {
+        // A mirrored border repeats too little to matter.
+        next.repeats |= node.size().hint() > operand.size().hint() + operand.size().hint() / 8;
       } else if (node.is<prim::Broadcast, prim::Window, prim::Gather>()) {
         next.repeats |= node.size().hint() > operand.size().hint();
       }
@@ -378,36 +381,38 @@ class Placer {
     assign(id, slot.cluster, slot.index);
   }
 
-  /// Attention takes no expressions, but can write its result through strides.
-  void pass_destinations_to_attention(int id) {
+  /// Attention and opaque kernels take no expressions, but may write straight to a view's place.
+  void pass_destinations_to_kernel(int id) {
     std::vector<const ir::Node*> views;
     int base = id;
     for (; !slots_[base].is_leaf && slots_[base].value->is<prim::Reshape, prim::Transpose>();
          base = slots_[base].inputs[0]) {
       views.push_back(slots_[base].value.get());
     }
-    Slot& attention = slots_[base];
-    if (attention.is_leaf || !attention.value->is<prim::Attention>() ||
-        !attention.destinations.empty())
+    const bool only_reshapes =
+        std::ranges::all_of(views, [](const ir::Node* view) { return view->is<prim::Reshape>(); });
+    Slot& writer = slots_[base];
+    if (writer.is_leaf ||
+        !(writer.value->is<prim::Attention>() || (is_opaque(*writer.value) && only_reshapes)) ||
+        !writer.destinations.empty())
       return;
-    Index index = identity_index(attention.value->shape);
+    Index index = identity_index(writer.value->shape);
     for (auto view = views.rbegin(); view != views.rend(); ++view)
       index = result_index(**view, index);
     Slot& slot = slots_[id];
     const Access& destination = slot.destinations.back();
-    Affine affine = split_affine(offset_of(destination, index), attention.value->shape.size());
+    Affine affine = split_affine(offset_of(destination, index), writer.value->shape.size());
     if (!affine.rest.is(0)) return;
-    fill_unit_strides(attention.value->shape, affine.strides);
-    attention.destinations.push_back(
-        {destination.buffer, affine.offset, std::move(affine.strides)});
-    attention.first_reader = std::min(attention.first_reader, slot.first_reader);
+    fill_unit_strides(writer.value->shape, affine.strides);
+    writer.destinations.push_back({destination.buffer, affine.offset, std::move(affine.strides)});
+    writer.first_reader = std::min(writer.first_reader, slot.first_reader);
     slot.destinations.pop_back();
   }
 
   void visit_view(int id) {
     Slot& slot = slots_[id];
     for (const Use& use : slot.uses) use_operands(slot, use);
-    if (!slot.destinations.empty()) pass_destinations_to_attention(id);
+    if (!slot.destinations.empty()) pass_destinations_to_kernel(id);
     if (slot.destinations.empty()) return;
     if (slot.cluster == kNone) {
       slot.uses.clear();
