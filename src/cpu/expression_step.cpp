@@ -130,7 +130,13 @@ class TilingSearch {
     const int64_t elements =
         std::min(Program::kMaxColumns, growth * tile_elements(group_, tiling.columns));
     const int64_t columns = tiling.count(kColumns);
-    const int64_t piece = even_piece(columns, elements / wanted_rows, 16);
+    int64_t most_columns = elements / wanted_rows;
+    if (tiling.reduced == kRows) {
+      // The threads can share nothing but the columns and the outer axes.
+      const int64_t cuts = divide_up(binding_.threads_for(cycles()), tiling.count(kOuter));
+      most_columns = std::min(most_columns, round_up(divide_up(columns, cuts), 16));
+    }
+    const int64_t piece = even_piece(columns, most_columns, 16);
     tiling.tile_columns = whole_rows ? columns : std::min(columns, piece);
     int64_t most_rows = std::max(wanted_rows, elements / tiling.tile_columns);
     if (tiling.reduced != kRows) {
