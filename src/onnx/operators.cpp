@@ -21,6 +21,7 @@ std::span<const Family> operator_families() {
       {"Attention", attention_operators()},
       {"Recurrent layers", recurrent_operators()},
       {"Signals", signal_operators()},
+      {"Counting n-grams", ngram_operators()},
       {"Random numbers", random_operators()},
       {"Sequences and optionals", sequence_operators()},
       {"Control flow", control_operators()},

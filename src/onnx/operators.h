@@ -37,6 +37,7 @@ Operators selection_operators();
 Operators attention_operators();
 Operators recurrent_operators();
 Operators signal_operators();
+Operators ngram_operators();
 Operators random_operators();
 Operators sequence_operators();
 Operators control_operators();

@@ -211,6 +211,10 @@ class StageBuilder {
   }
 
   void add_results(const Block& block) {
+    // No stage should depend on the length of a sequence that it only passes on.
+    for (const Variable output : block.outputs) {
+      if (slots_[output].kind != Kind::Sequence) lowering_.get(output);
+    }
     for (const Variable output : block.outputs) {
       stage_.results.push_back(lowering_.has(output) ? recipe_of(lowering_.get(output), false)
                                                      : Recipe{.untouched = output});

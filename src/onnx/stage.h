@@ -62,7 +62,7 @@ struct Recipe {
   /// The host needs the content.
   bool is_read = false;
   std::vector<Recipe> elements;
-  /// In place of all that: a variable that the stage has not looked at.
+  /// In place of all that: a sequence that the stage has not looked at.
   Variable untouched = kAbsent;
 
   /// One run of a stage.

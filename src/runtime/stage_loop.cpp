@@ -14,7 +14,7 @@
 #include "ir/ops.h"
 #include "onnx/fail.h"
 #include "onnx/ops/control.h"
-#include "onnx/ops/convert.h"
+
 #include "runtime/stage_run.h"
 
 namespace ingot::runtime {
@@ -67,7 +67,9 @@ class LoopRun {
     const Slot condition = run_.get(step_.inputs[1]);
     const ir::Dim rounds = trip_count.kind == Kind::Nothing ? INT64_MAX : run_.integer(trip_count);
     goes_on_ = condition.kind == Kind::Nothing || run_.integer(condition) != 0;
-    for (size_t i = 0; i < layout_.carried; ++i) start_carrying(run_.get(step_.inputs[2 + i]));
+    for (size_t i = 0; i < layout_.carried; ++i) {
+      state_.push_back(carried(run_.get(step_.inputs[2 + i]), {}));
+    }
     const std::vector<Slot> first_state = state_;
 
     if (run_.trial_ != nullptr) {
@@ -91,17 +93,6 @@ class LoopRun {
   }
 
  private:
-  /// A tensor that only grows is collected like a scan output, while the body sees an empty one.
-  /// Its arguments then stay the same, and no row is copied in every round.
-  void start_carrying(const Slot& slot) {
-    const size_t i = state_.size();
-    if (!step_.only_grows[i]) return state_.push_back(carried(slot, {}));
-    const Slot& start = rows_[i].emplace_back(run_.stored(slot));
-    if (start.tensor.shape().empty()) onnx::fail("its body appends to a scalar");
-    const ir::Value none = ir::full({0}, 0, start.tensor.dtype());
-    state_.push_back(Slot::of_constant(start.type, onnx::widened(none, start.type).tensor));
-  }
-
   /// Frees whatever may change between rounds, so that one compiled body serves them all.
   Slot carried(Slot slot, const Slot& before) {
     constexpr int64_t kMaxIntegers = 8;
@@ -129,7 +120,11 @@ class LoopRun {
         const Slot rows = run_.stored(outputs[i]);
         rows_[i].push_back(are_stacked ? rows : as_row(rows));
       } else if (step_.only_grows[i]) {
-        rows_[i].push_back(run_.stored(outputs[i]));
+        // It is collected like a scan output, and from now on the body appends to nothing. So its
+        // arguments stay the same, and no row is copied in every round.
+        const Slot& rows = rows_[i].emplace_back(run_.stored(outputs[i]));
+        if (round_ == 0)
+          state_[i] = Slot::of_constant(rows.type, ir::full({0}, 0, rows.tensor.dtype()));
       } else {
         state_[i] = carried(outputs[i], state_[i]);
       }

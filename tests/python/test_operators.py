@@ -331,3 +331,12 @@ def test_random_numbers():
 def test_seeded_random_numbers_repeat_across_engines():
     model, feeds = single_node("RandomUniformLike", [noise(50)], seed=3.0)
     np.testing.assert_array_equal(build(model).run(feeds)["y0"], build(model).run(feeds)["y0"])
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+def test_weighted_ngrams(mode):
+    tokens = np.random.default_rng(0).integers(0, 4, (3, 20))
+    pool = {"pool_int64s": [1, 3, 0, 2, 2, 1, 1, 2, 3], "ngram_counts": [0, 2, 6]}
+    lengths = {"min_gram_length": 1, "max_gram_length": 3, "max_skip_count": 2}
+    columns = {"ngram_indexes": [0, 1, 2, 3, 4], "weights": [0.5, 2.0, 3.0, 4.0, 5.0]}
+    check(*single_node("TfIdfVectorizer", [tokens], mode=mode, **pool, **lengths, **columns))

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from onnx_text import build, check, logged, noise, parse
+from onnx_text import DEVICE, build, check, logged, noise, parse
 
 import ingot
 
@@ -272,3 +272,48 @@ def test_sizes_from_one_tensor_take_one_wait():
     boxes = [[1, 5, 2, 7], [0, 20, -3, 4], [2, 2, 1, 3], [3, 6, 4, 9]]
     feeds = [{"x": noise(9, 9), "box": np.float32(box)} for box in boxes]
     assert stages_and_waits(check(model, *feeds), feeds[0]) == (2, 1)
+
+
+def test_half_precision_inputs_pass_through_a_loop():
+    model = parse(
+        """g (float16[n,2] x, float16[1,2] first) => (float16[k,2] all, float16[n,1,2] seen) {
+            count = Shape<end=1>(x)
+            all, last, seen = Loop(count, "", first, first) <body = step (
+                    int64 i, bool go, float16[j,2] rows, float16[1,2] before)
+                    => (bool go, float16[l,2] more, float16[1,2] next, float16[1,2] before) {
+                place = Unsqueeze(i, zeros)
+                next = Gather(x, place)
+                more = Concat<axis=0>(rows, next)
+            }>
+        }""",
+        zeros=[0],
+    )
+    x, first = np.float16(noise(21, 2)), np.float16(noise(1, 2))
+    outputs = build(model).run({"x": x, "first": first})
+    np.testing.assert_array_equal(outputs["all"], np.concatenate([first, x]), strict=True)
+    np.testing.assert_array_equal(outputs["seen"][:, 0], outputs["all"][:-1])
+
+
+def test_enqueued_calls_report_their_faults_at_the_wait():
+    model = parse(
+        """g (float[6] x, int64[n] places) => (float[n] y) {
+            y = Scan<num_scan_inputs=1, body = step (int64 place) => (float value) {
+                value = Gather(x, place)
+            }>(places)
+        }"""
+    )
+    if DEVICE == "cpu":
+        pytest.skip("the CPU finishes a call before enqueue returns")
+    torch = pytest.importorskip("torch")
+    context = build(model).context()
+    x = torch.from_numpy(noise(6)).cuda()
+    calls = [(torch.arange(n).cuda() % 6, torch.zeros(n).cuda()) for n in range(2, 100)]
+    wrong = torch.full((20,), 6).cuda(), torch.zeros(20).cuda()
+    torch.cuda.synchronize()
+    for places, y in calls:
+        context.enqueue({"x": x, "places": places}, {"y": y})
+    context.wait()
+    assert all(torch.equal(y, x[places]) for places, y in calls)
+    context.enqueue({"x": x, "places": wrong[0]}, {"y": wrong[1]})
+    with pytest.raises(ingot.InputError, match="index"):
+        context.wait()
