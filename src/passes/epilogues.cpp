@@ -13,8 +13,8 @@ using namespace ir;
 namespace {
 
 /// How many nodes may lie between a gate's pooling and its last projection, or after that.
-constexpr int kLongestGate = 20;
-constexpr int kLongestActivation = 8;
+constexpr int kLongestGate = 60;
+constexpr int kLongestActivation = 24;
 
 /// Whether the gate leads back to a reduction of x, so that the kernel of x cannot apply it.
 bool is_pooled_from(Value gate, const Value& x) {
@@ -41,7 +41,7 @@ Value spread(const Value& gate, const Shape& shape, const plan::Target& target, 
     }
     return map_like(gate, std::move(operands));
   }
-  if (!is_projection(gate)) return nullptr;
+  if (!has_constant_matrix(gate)) return nullptr;
   const Value& w = gate->inputs[1];
   const Dim rows = product(shape) / w->shape[0];
   const plan::Operand repeated{{1, rows, w->shape[1]}, {-1, 0, {0, 0, 1}}, nullptr};
@@ -63,7 +63,11 @@ Value map_before_reshape(const Value& node, const Rewriter& /*context*/) {
   const auto first = std::ranges::find_if_not(node->inputs, is_fixed);
   if (first == node->inputs.end() || !(*first)->is<prim::Reshape>()) return nullptr;
   const Value& source = (*first)->inputs[0];
-  if (source->rank() == 0 || source->is<prim::Broadcast>()) return nullptr;
+  const auto is_unary = [&](const Value& x) { return x == *first || uniform_value(x); };
+  if (source->rank() == 0 ||
+      (source->is<prim::Broadcast>() && !std::ranges::all_of(node->inputs, is_unary))) {
+    return nullptr;
+  }
 
   std::vector<Value> operands;
   for (const Value& x : node->inputs) {

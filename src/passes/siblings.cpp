@@ -1,6 +1,7 @@
 // Merges the projections of one value, such as queries, keys and values, into one MatMul.
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -23,8 +24,9 @@ struct Sibling {
   Value bias;
   /// The biased product, then the maps that depend on it and on numbers alone.
   std::vector<int> activation;
-
-  int result() const { return activation.back(); }
+  int result = 0;
+  /// From the activation's levels to the result's, which are on another grid if these are set.
+  std::optional<std::array<double, 3>> regridding;  // A term, a factor, and a term after rounding.
 };
 
 class SiblingMerger {
@@ -129,7 +131,7 @@ class SiblingMerger {
       const OriginScope origin(walk_[index]->origin);
       values[index] = map_like(walk_[index], std::move(operands));
     }
-    return values[sibling.result()];
+    return values[sibling.activation.back()];
   }
 
   /// Each 8-bit result has a grid of its own. Where a kernel is costly to start, such siblings
@@ -163,6 +165,35 @@ class SiblingMerger {
     return found.constant;
   }
 
+  /// A concatenation may want one sibling's levels on another grid, which need not keep them apart.
+  void split_off_regridding(Sibling& sibling) const {
+    const Quantized q = match_quantized(walk_[sibling.result]);
+    if (!q || is_float(q.dtype) || q.scale != 1) return;
+    const Scaled centred = unscaled(q.x);
+    const WithConstant sum = with_constant(ScalarOp::Add, centred.x);
+    const std::optional<double> term = sum ? uniform_value(sum.constant) : 0;
+    const Value& wide = sum ? sum.x : centred.x;
+    if (!term || q.x->is(ScalarOp::Div) || !wide->is(ScalarOp::Cast) ||
+        wide->inputs[0]->dtype != q.dtype)
+      return;
+    const auto levels = std::ranges::find(sibling.activation, walk_.index_of(wide->inputs[0]));
+    if (levels == sibling.activation.end()) return;
+    sibling.activation.erase(levels + 1, sibling.activation.end());
+    sibling.regridding = {*term, centred.factor, q.zero};
+  }
+
+  Value regrid(const Value& levels, const std::vector<Sibling>& family) const {
+    std::array<std::vector<Value>, 3> columns;
+    for (const Sibling& sibling : family) {
+      const std::array<double, 3> numbers = sibling.regridding.value_or(std::array{0.0, 1.0, 0.0});
+      for (size_t i = 0; i < numbers.size(); ++i) {
+        columns[i].push_back(full({walk_[sibling.product]->shape.back()}, numbers[i]));
+      }
+    }
+    const Value real = (cast(levels, DType::F32) + concat(columns[0], 0)) * concat(columns[1], 0);
+    return cast(unary(ScalarOp::Round, real) + concat(columns[2], 0), levels->dtype);
+  }
+
   std::optional<Sibling> sibling_of(int product) const {
     const Value& node = walk_[product];
     if (!has_constant_matrix(node) ||
@@ -178,6 +209,8 @@ class SiblingMerger {
     }
     sibling.bias = take_constant(last, ScalarOp::Add);
     sibling.activation = activation_from(last, mixes_numbers(sibling));
+    sibling.result = sibling.activation.back();
+    if (mixes_numbers(sibling)) split_off_regridding(sibling);
     return sibling;
   }
 
@@ -189,12 +222,12 @@ class SiblingMerger {
     std::map<std::pair<DType, uint64_t>, std::vector<Sibling>> by_kind;
     for (int user : walk_.users(index)) {
       const std::optional<Sibling> sibling = sibling_of(user);
-      if (!sibling || !is_free_as_slice(sibling->result())) continue;
+      if (!sibling || !is_free_as_slice(sibling->result)) continue;
       by_kind[{target_.float_type(*walk_[user]), activation_key(*sibling)}].push_back(*sibling);
     }
     std::vector<std::vector<Sibling>> families;
     for (auto& [kind, family] : by_kind) {
-      const auto side = [&](const Sibling& sibling) { return concat_side(sibling.result()); };
+      const auto side = [&](const Sibling& sibling) { return concat_side(sibling.result); };
       // Only one half of a pair can lie in a concatenation.
       if (family.size() != 2 || std::ranges::all_of(family, side)) std::erase_if(family, side);
       std::ranges::stable_sort(family, {}, side);
@@ -242,10 +275,14 @@ class SiblingMerger {
       merged = merged + concat(biases, last);
     }
     merged = activate(family[0], merged, joint_numbers(family));
+    if (std::ranges::any_of(family,
+                            [](const Sibling& one) { return one.regridding.has_value(); })) {
+      merged = regrid(merged, family);
+    }
     Dim start = 0;
     for (const Sibling& sibling : family) {
       const Dim& columns = walk_[sibling.product]->shape.back();
-      results_[sibling.result()] = slice(merged, last, start, columns);
+      results_[sibling.result] = slice(merged, last, start, columns);
       start = start + columns;
     }
   }

@@ -149,6 +149,32 @@ TEST_F(Quantized, SiblingsWithGridsOfTheirOwnMerge) {
   EXPECT_EQ(kernels(), "pointwise matmul matmul matmul") << text(schedule);
 }
 
+TEST_F(Quantized, ASiblingMayMoveToTheGridOfAConcatenation) {
+  constexpr Grid kJoint{DType::U8, 1.0 / 8, 11};
+  const Value x = on_grid(input({6, 32}), kSigned);
+  const Value through = on_grid(project(on_grid(project(x, 16), kSkewed), 16), kSkewed);
+  const Value past = on_grid(project(x, 16), kSkewed);
+  compile({project(on_grid(concat({through, past}, 1), kJoint), 8)});
+  EXPECT_EQ(kernels(), "pointwise matmul matmul matmul") << text(schedule);
+}
+
+TEST_F(Quantized, AnUpsampleIsStoredByTheKernelBeforeIt) {
+  const Value small = on_grid(project(on_grid(input({1, 3, 4, 16}), kSigned), 16), kSkewed);
+  const Value large =
+      reshape(broadcast(reshape(small, {1, 3, 1, 4, 1, 16}), {1, 3, 2, 4, 2, 16}), {1, 6, 8, 16});
+  compile({convolve(on_grid(large, kUnsigned), 8, 3, padded_by(1))});
+  EXPECT_EQ(kernels(), "pointwise matmul conv") << text(schedule);
+}
+
+TEST_F(Quantized, AGateIsAppliedByItsLastProjection) {
+  const Value x = on_grid(project(on_grid(input({1, 4, 4, 16}), kSigned), 32), kSkewed);
+  const Value pooled = on_grid(reduce(ReduceOp::Sum, x, {1, 2}) / 16, kSkewed);
+  const Value excited = project(on_grid(relu(project(pooled, 16)), kUnsigned), 32);
+  const Value gate = on_grid(relu(on_grid(excited, kSkewed)), kUnsigned);
+  compile({project(on_grid(x * gate, kSkewed), 8)});
+  EXPECT_EQ(kernels(), "pointwise matmul rows matmul matmul matmul") << text(schedule);
+}
+
 TEST_F(Quantized, ProductsOfOneScaleAreAddedAtOnce) {
   const Value source = on_grid(input({6, 32}), kSigned);
   const Value a = on_grid(relu(project(source, 16)), kUnsigned);

@@ -409,10 +409,47 @@ class Placer {
     slot.destinations.pop_back();
   }
 
+  /// The kernel that makes some levels can store each a few times, as an upsample does.
+  void pass_destinations_to_repeated(int id) {
+    constexpr int64_t kMostCopies = 4;
+    Slot& slot = slots_[id];
+    if (!slot.value->is<prim::Reshape>() || !holds_levels(slot.value->dtype) ||
+        state_.target.flops_per_launch == 0) {
+      return;
+    }
+    const Slot& repeated = slots_[slot.inputs[0]];
+    if (!repeated.value->is<prim::Broadcast>()) return;
+    Slot& source = slots_[repeated.inputs[0]];
+    const Shape& shape = repeated.value->shape;
+    const Shape& small = source.value->shape;
+    if (source.cluster == kNone || source.once_a_row) return;
+    std::vector<Access> copies;
+    const Index index = reshape_index(identity_index(shape), shape, slot.value->shape);
+    for (const Access& destination : slot.destinations) {
+      Affine affine = split_affine(offset_of(destination, index), shape.size());
+      if (!affine.rest.is(0)) return;
+      copies.push_back({destination.buffer, affine.offset, std::move(affine.strides)});
+    }
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (same(shape[axis], small[axis])) continue;
+      const int64_t count = std::ssize(copies);
+      if (!shape[axis].is_static() || count * shape[axis].hint() > kMostCopies) return;
+      for (int64_t i = 0; i < count * (shape[axis].hint() - 1); ++i) {
+        Access next = copies[i];
+        next.offset = next.offset + next.strides[axis];
+        copies.push_back(std::move(next));
+      }
+    }
+    source.destinations.insert(source.destinations.end(), copies.begin(), copies.end());
+    source.first_reader = std::min(source.first_reader, slot.first_reader);
+    slot.destinations.clear();
+  }
+
   void visit_view(int id) {
     Slot& slot = slots_[id];
     for (const Use& use : slot.uses) use_operands(slot, use);
     if (!slot.destinations.empty()) pass_destinations_to_kernel(id);
+    if (!slot.destinations.empty()) pass_destinations_to_repeated(id);
     if (slot.destinations.empty()) return;
     if (slot.cluster == kNone) {
       slot.uses.clear();
