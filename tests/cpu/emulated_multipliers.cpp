@@ -35,6 +35,7 @@ struct Vectors {
   using Vector = Lanes;
   static constexpr Kind kKind = kOperands;
   static constexpr int64_t kLanes = 16;
+  static constexpr int kMostRows = 6;
   static constexpr int kVectors = 4;
 
   static Vector load(const void* from) {

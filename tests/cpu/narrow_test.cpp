@@ -1,10 +1,12 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "cpu/emulated_multipliers.h"
 #include "cpu/harness.h"
+#include "ir/elements.h"
 #include "ir/interpreter.h"
 #include "passes/passes.h"
 #include "support/quantized.h"
@@ -98,6 +100,17 @@ TEST(CpuNarrow, ProductsOfBytesAreExact) {
           expect_exact({{x}, {matmul(x, random_levels({n, k}, DType::I8, 1))}});
       EXPECT_NE(kernels.find("int8"), std::string::npos) << kernels;
     }
+  }
+}
+
+TEST(CpuNarrow, MostlySmallLevelsAreExactWithTheLargestWeights) {
+  const Value x = input(0, DType::U8, {9, 550});
+  const Value is_high = map(Less, {random_constant({85, 1}, 1), random_constant({85, 550}, 2)});
+  const Value w = select(is_high, scalar(127, DType::I8), scalar(-128, DType::I8));
+  for (const auto& [centre, spread] : {std::pair(0, 30), {60, 60}, {128, 30}, {128, 64}}) {
+    std::vector<double> levels = to_reals(random_tensor(DType::F32, {9, 550}, 3));
+    for (double& level : levels) level = centre + spread * level + 300 * std::pow(level, 201);
+    expect_exact({{x}, {matmul(x, w)}}, DType::F32, {from_reals(DType::U8, {9, 550}, levels)});
   }
 }
 

@@ -18,7 +18,7 @@ class Gatherer {
         depth_(shape.taps() * shape.channels),
         // Only a float's excess terms matter, since zero weights do not cancel a NaN.
         excess_(is_float(binding.group.operand_type) ? 2 * weights.steps - depth_ : 0),
-        row_bytes_(spaced_row(4 * weights.steps)),
+        row_bytes_(spaced_row((weights.multiplier->prepare ? 8 : 4) * weights.steps)),
         taps_at_once_(shape.x.dilation * shape.x.pitch == shape.channels ? shape.x.kernel : 1),
         convert_(
             find_conversion(binding.group.operand_type, term_bytes_ == 1 ? DType::U8 : DType::I16)),
@@ -140,7 +140,10 @@ class GemmStep final : public Step {
         blocks_(binding, work_of(shape, weights)),
         finisher_(binding, blocks_.rows(), std::min(kBlockColumns, filters_), scratch_),
         a_(scratch_.take<std::byte>(blocks_.rows() * gatherer_.row_bytes())),
-        sums_(scratch_.take<int32_t>(multiplier_.block_rows * kBlockColumns)) {}
+        sums_(scratch_.take<int32_t>(multiplier_.block_rows * kBlockColumns)),
+        note_bytes_(multiplier_.prepare ? spaced_row(multiplier_.note_bytes(weights.steps)) : 0),
+        notes_(scratch_.take<std::byte>(divide_up(blocks_.rows(), multiplier_.block_rows) *
+                                        note_bytes_)) {}
 
   void run(Frame& frame) const override {
     blocks_.run(frame, multiplier_, [&](const Blocks::Task& task, std::byte* scratch) {
@@ -164,18 +167,31 @@ class GemmStep final : public Step {
                     .a_bytes = gatherer_.row_bytes(),
                     .sums = piece_at<int32_t>(scratch, sums_),
                     .sums_stride = kBlockColumns};
+    const auto choose_rows = [&](int64_t strip) {
+      const int64_t row = strip * multiplier_.block_rows;
+      product.rows = std::min(multiplier_.block_rows, task.rows - row);
+      product.a = a + row * product.a_bytes;
+      product.notes = scratch + notes_ + strip * note_bytes_;
+      return row;
+    };
+    product.columns = task.columns;
+    for (int64_t strip = 0; strip < strips && multiplier_.prepare; ++strip) {
+      const int64_t row = choose_rows(strip);
+      multiplier_.prepare(a + row * product.a_bytes, product,
+                          scratch + notes_ + strip * note_bytes_);
+    }
     for (int64_t done = 0; done < task.columns; done += kBlockColumns) {
       const int64_t packed = task.product * weights_.padded(filters_) + task.column + done;
       const int64_t column = task.product * filters_ + task.column + done;
       product.columns = std::min(kBlockColumns, task.columns - done);
       product.b = weights_.data.get() + packed * column_bytes;
       product.starts = &weights_.starts[packed];
+      product.weight_sums = &weights_.sums[packed];
       product.upcoming = product.b + product.columns * column_bytes;
       const int64_t next_columns = std::min(kBlockColumns, task.columns - done - product.columns);
       product.upcoming_bytes = next_columns * column_bytes / strips;
-      for (int64_t row = 0; row < task.rows; row += multiplier_.block_rows) {
-        product.rows = std::min(multiplier_.block_rows, task.rows - row);
-        product.a = a + row * product.a_bytes;
+      for (int64_t strip = 0; strip < strips; ++strip) {
+        const int64_t row = choose_rows(strip);
         finisher.prefetch(row, product.rows, column, product.columns);
         multiplier_.multiply(product);
         finisher.finish(product.sums, kBlockColumns, row, product.rows, column, product.columns);
@@ -193,6 +209,8 @@ class GemmStep final : public Step {
   Finisher finisher_;
   size_t a_;
   size_t sums_;
+  int64_t note_bytes_;
+  size_t notes_;
 };
 
 }  // namespace

@@ -21,7 +21,9 @@ struct Product {
   /// Panels of `panel_width` columns, each [steps][width][terms]. The last is only as wide as the
   /// vectors that it needs.
   const std::byte* b = nullptr;
-  const int32_t* starts = nullptr;  // For each column.
+  const int32_t* starts = nullptr;       // For each column.
+  const int32_t* weight_sums = nullptr;  // Likewise, for a multiplier that prepares its rows.
+  const std::byte* notes = nullptr;      // What it noted then.
   int32_t* sums = nullptr;
   int64_t sums_stride = 0;
   /// Weights to prefetch meanwhile.
@@ -46,6 +48,10 @@ struct Multiplier {
   /// If not null, a thread calls these before its first product and after its last.
   void (*begin)() = nullptr;
   void (*end)() = nullptr;
+  /// If not null, it sees each block of rows once before all its products, whose columns `product`
+  /// counts. It may change the rows, and make them twice as long.
+  void (*prepare)(std::byte* a, const Product& product, std::byte* notes) = nullptr;
+  int64_t (*note_bytes)(int64_t steps) = nullptr;
 
   int64_t terms() const { return kind == Kind::U8ByI8 ? 4 : 2; }
   int64_t weight_bytes() const { return kind == Kind::U8ByI8 || kind == Kind::I16ByI8 ? 1 : 2; }

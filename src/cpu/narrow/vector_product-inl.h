@@ -16,6 +16,55 @@
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::narrow::HWY_NAMESPACE {
 
+/// Up to six rows, from two pointers and a stride, as x86 can address them.
+struct RowsOfA {
+  const std::byte* first;
+  const std::byte* fourth;
+  int64_t stride;
+
+  const std::byte* operator[](int r) const { return (r < 3 ? first : fourth) + r % 3 * stride; }
+  RowsOfA operator+(int64_t bytes) const { return {first + bytes, fourth + bytes, stride}; }
+};
+
+template <class Dot, class Vector, int kVectors>
+HWY_INLINE void add_row(Vector (&sums)[kVectors], Vector terms, const Vector (&weights)[kVectors]) {
+  if constexpr (kVectors == 2 && requires { Dot::add_two(sums, terms, weights); }) {
+    Dot::add_two(sums, terms, weights);
+  } else {
+    INGOT_UNROLL
+    for (int v = 0; v < kVectors; ++v) Dot::add(sums[v], terms, weights[v]);
+  }
+}
+
+template <class Dot>
+constexpr int64_t kLaneBytesOf = Dot::kKind == Multiplier::Kind::I16ByI8 ? 2 : 4;
+
+/// One turn of the inner loop, for a `Dot` that has none of its own. It reads a cache line of
+/// weights, or more.
+template <class Dot>
+struct PlainTurn {
+  using Vector = typename Dot::Vector;
+  static constexpr int64_t kVectorBytes = Dot::kLanes * kLaneBytesOf<Dot>;
+  static constexpr int kTurnSteps = Dot::kVectors * kVectorBytes < 64 ? 2 : 1;
+  static constexpr int kTurnBytes = 4 * kTurnSteps;  // Of a row of a.
+
+  template <int kRows, int kVectors>
+  static HWY_INLINE void turn(Vector (&sums)[kRows][kVectors], const RowsOfA& a,
+                              const std::byte* b) {
+    INGOT_UNROLL
+    for (int step = 0; step < kTurnSteps; ++step) {
+      Vector weights[kVectors];
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v, b += kVectorBytes) weights[v] = Dot::weights(b);
+      INGOT_UNROLL
+      for (int r = 0; r < kRows; ++r) add_row<Dot>(sums[r], Dot::repeat(a[r] + 4 * step), weights);
+    }
+  }
+};
+
+template <class Dot>
+concept HasOwnTurn = Dot::kTurnSteps > 0;
+
 /// The product in vector registers, over a type `Dot` that stands for the instructions.
 template <class Dot>
 class VectorProduct {
@@ -25,44 +74,41 @@ class VectorProduct {
             .kind = Dot::kKind,
             .lanes = Dot::kLanes,
             .panel_width = kPanelWidth,
-            .step_unit = kUnrolled,
+            .step_unit = Turn::kTurnSteps,
             .row_unit = 2,
             .block_rows = 8 * kMostRows,
             .products_per_cycle = products_per_cycle,
             .multiply = multiply};
   }
 
+  static void multiply(const Product& product) {
+    static constexpr auto kPatches =
+        patches_of(std::make_integer_sequence<int, kHeights * Dot::kVectors>());
+    const int64_t turns = (product.rows + kMostRows - 1) / kMostRows *
+                          ((product.columns + kPanelWidth - 1) / kPanelWidth) *
+                          (product.steps / Turn::kTurnSteps);
+    Prefetch prefetch{product.upcoming, (product.upcoming_bytes + turns - 1) / turns};
+    for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
+      const int64_t vectors = (std::min(kPanelWidth, product.columns - column) - 1) / Dot::kLanes;
+      for (int64_t row = 0; row < product.rows; row += kMostRows) {
+        const int64_t pairs = (std::min<int64_t>(kMostRows, product.rows - row) - 1) / 2;
+        kPatches[kHeights * vectors + pairs](product, row, column, prefetch);
+      }
+    }
+  }
+
  private:
   using Vector = typename Dot::Vector;
-  static constexpr int kMostRows = 6;
+  using Turn = std::conditional_t<HasOwnTurn<Dot>, Dot, PlainTurn<Dot>>;
+  static constexpr int kMostRows = Dot::kMostRows;
+  static constexpr int kHeights = kMostRows / 2;
   static constexpr int64_t kPanelWidth = Dot::kVectors * Dot::kLanes;
-  static constexpr int64_t kLaneBytes = Dot::kKind == Multiplier::Kind::I16ByI8 ? 2 : 4;
-  static constexpr int64_t kVectorBytes = Dot::kLanes * kLaneBytes;
-  /// So many steps read a cache line of weights, or more.
-  static constexpr int kUnrolled = kPanelWidth * kLaneBytes < 64 ? 2 : 1;
+  static constexpr int64_t kLaneBytes = kLaneBytesOf<Dot>;
 
   struct Prefetch {
     const std::byte* next;
     int64_t bytes_each_turn;
   };
-
-  template <int kRows, int kVectors>
-  static HWY_INLINE void step(Vector (&sums)[kRows][kVectors], const std::byte* a,
-                              const std::byte* a3, int64_t a_bytes, const std::byte* b) {
-    Vector weights[kVectors];
-    INGOT_UNROLL
-    for (int v = 0; v < kVectors; ++v) weights[v] = Dot::weights(b + v * kVectorBytes);
-    INGOT_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vector terms = Dot::repeat((r < 3 ? a : a3) + r % 3 * a_bytes);
-      if constexpr (kVectors == 2 && requires { Dot::add_two(sums[r], terms, weights); }) {
-        Dot::add_two(sums[r], terms, weights);
-      } else {
-        INGOT_UNROLL
-        for (int v = 0; v < kVectors; ++v) Dot::add(sums[r][v], terms, weights[v]);
-      }
-    }
-  }
 
   template <int kRows, int kVectors>
   static void multiply_patch(const Product& product, int64_t row, int64_t column,
@@ -75,20 +121,19 @@ class VectorProduct {
         sums[r][v] = Dot::load(product.starts + column + v * Dot::kLanes);
       }
     }
-    const int64_t a_bytes = product.a_bytes;
-    const std::byte* a = product.a + row * a_bytes;
-    const std::byte* a3 = kRows > 3 ? a + 3 * a_bytes : a;
+    const std::byte* first = product.a + row * product.a_bytes;
+    RowsOfA a{first, kRows > 3 ? first + 3 * product.a_bytes : first, product.a_bytes};
     const std::byte* b = product.b + column * product.steps * kLaneBytes;
     const std::byte* upcoming = prefetch.next;
     const int64_t bytes_each_turn = prefetch.bytes_each_turn;
-    for (int64_t turns = product.steps / kUnrolled; turns > 0; --turns) {
+    int64_t turns = product.steps / Turn::kTurnSteps;
+    do {
       __builtin_prefetch(upcoming, 0, 2);
       upcoming += bytes_each_turn;
-      INGOT_UNROLL
-      for (int i = 0; i < kUnrolled; ++i, a += 4, a3 += 4, b += kVectors * kVectorBytes) {
-        step(sums, a, a3, a_bytes, b);
-      }
-    }
+      Turn::turn(sums, a, b);
+      a = a + Turn::kTurnBytes;
+      b += Turn::kTurnSteps * kVectors * Dot::kLanes * kLaneBytes;
+    } while (--turns > 0);
     prefetch.next = upcoming;
 
     const int64_t stride = product.sums_stride;
@@ -102,23 +147,7 @@ class VectorProduct {
 
   template <int... kIndex>
   static constexpr auto patches_of(std::integer_sequence<int, kIndex...>) {
-    return std::array{multiply_patch<kIndex % 3 * 2 + 2, kIndex / 3 + 1>...};
-  }
-
-  static void multiply(const Product& product) {
-    static constexpr auto kPatches =
-        patches_of(std::make_integer_sequence<int, 3 * Dot::kVectors>());
-    const int64_t turns = (product.rows + kMostRows - 1) / kMostRows *
-                          ((product.columns + kPanelWidth - 1) / kPanelWidth) *
-                          (product.steps / kUnrolled);
-    Prefetch prefetch{product.upcoming, (product.upcoming_bytes + turns - 1) / turns};
-    for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
-      const int64_t vectors = (std::min(kPanelWidth, product.columns - column) - 1) / Dot::kLanes;
-      for (int64_t row = 0; row < product.rows; row += kMostRows) {
-        const int64_t pairs = (std::min<int64_t>(kMostRows, product.rows - row) - 1) / 2;
-        kPatches[3 * vectors + pairs](product, row, column, prefetch);
-      }
-    }
+    return std::array{multiply_patch<kIndex % kHeights * 2 + 2, kIndex / kHeights + 1>...};
   }
 };
 

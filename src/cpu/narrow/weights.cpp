@@ -48,6 +48,17 @@ void pack_panels(const Weights& weights, const std::byte* rows, int64_t depth, i
   }
 }
 
+int64_t sum_of(const int8_t* weights, int64_t count) {
+  constexpr int64_t kRun = 128;  // A fixed length lets the compiler use vectors.
+  int64_t sum = 0;
+  for (; count >= kRun; count -= kRun, weights += kRun) {
+    int16_t part = 0;
+    for (int64_t i = 0; i < kRun; ++i) part = static_cast<int16_t>(part + weights[i]);
+    sum += part;
+  }
+  return std::accumulate(weights, weights + count, sum);
+}
+
 int64_t steps_for(const Multiplier& multiplier, int64_t depth) {
   return round_up(divide_up(depth, multiplier.terms()), multiplier.step_unit);
 }
@@ -59,6 +70,7 @@ void pack_direct(const Binding& binding, const ConvShape& shape, const Tensor& v
   const int64_t blocks = divide_up(shape.filters, kBlockColumns);
   weights.steps = steps_for(*weights.multiplier, depth);
   weights.starts.resize(shape.groups * padded);
+  weights.sums.resize(shape.groups * padded);
   const std::shared_ptr<std::byte> data = allocate(shape.groups * padded * weights.column_bytes());
   const int threads = binding.threads_for(static_cast<double>(values.size()) / 4);
   parallel_for(shape.groups * blocks, threads, [&](int64_t task) {
@@ -69,10 +81,11 @@ void pack_direct(const Binding& binding, const ConvShape& shape, const Tensor& v
         static_cast<const std::byte*>(values.data()) +
         (task / blocks * shape.filters + column) * depth * size_of(values.dtype());
     pack_panels(weights, rows, depth, columns, data.get() + place * weights.column_bytes());
-    for (int64_t c = 0; c < columns && binding.group.operand_type == DType::I8; ++c) {
-      const auto* row = reinterpret_cast<const int8_t*>(rows) + c * depth;
+    for (int64_t c = 0; c < columns && values.dtype() == DType::I8; ++c) {
+      const int64_t sum = sum_of(reinterpret_cast<const int8_t*>(rows) + c * depth, depth);
+      weights.sums[place + c] = static_cast<int32_t>(sum);
       weights.starts[place + c] =
-          static_cast<int32_t>(-128 * std::reduce(row, row + depth, int64_t{0}));
+          static_cast<int32_t>(binding.group.operand_type == DType::I8 ? -128 * sum : 0);
     }
   });
   weights.data = data;
@@ -177,20 +190,22 @@ double cycles_with(const ConvShape& shape, const Multiplier& multiplier,
          streaming / 2;
 }
 
-/// The schemes that beat the direct method, the fastest first. They multiply words, so they can
-/// only where that does too.
+/// The schemes that beat the direct method, the fastest first. They multiply words, which VNNI and
+/// AMX leave far behind.
 std::vector<const IntegerWinograd*> faster_schemes(const ConvShape& shape,
                                                    const Multiplier& multiplier) {
   const auto suits = [](const ConvShape::Axis& axis) {
     return axis.kernel == 3 && axis.stride == 1;
   };
-  if (multiplier.kind != Multiplier::Kind::I16ByI8 || shape.input.shape.size() != 4 ||
-      shape.groups != 1 || shape.channels < kWinogradChannels || !suits(shape.y) ||
-      !suits(shape.x)) {
+  const Multiplier& words = *multipliers(DType::I16)[0];
+  if (multiplier.kind == Multiplier::Kind::BF16ByBF16 ||
+      multiplier.products_per_cycle > 2 * words.products_per_cycle ||
+      shape.input.shape.size() != 4 || shape.groups != 1 || shape.channels < kWinogradChannels ||
+      !suits(shape.y) || !suits(shape.x)) {
     return {};
   }
   const auto cycles = [&](const IntegerWinograd* one) {
-    return cycles_with(shape, multiplier, one);
+    return cycles_with(shape, one ? words : multiplier, one);
   };
   std::vector<const IntegerWinograd*> schemes;
   for (const IntegerWinograd& scheme : winograd_schemes()) {
@@ -198,6 +213,17 @@ std::vector<const IntegerWinograd*> faster_schemes(const ConvShape& shape,
   }
   std::ranges::sort(schemes, {}, cycles);
   return schemes;
+}
+
+const Multiplier* choose_multiplier(const ConvShape& shape, DType dtype) {
+  constexpr int64_t kFewestTerms = 64;
+  constexpr int64_t kColours = 4;
+  // Preparing rows counts on small levels, which pictures do not have, and on some work to save.
+  const bool may_prepare =
+      shape.channels > kColours && shape.taps() * shape.channels >= kFewestTerms;
+  const std::vector<const Multiplier*> all = multipliers(is_float(dtype) ? dtype : DType::U8);
+  return *std::ranges::find_if(all,
+                               [&](const Multiplier* one) { return may_prepare || !one->prepare; });
 }
 
 }  // namespace
@@ -210,7 +236,7 @@ Packing choose_packing(const Binding& binding) {
   const ConvShape shape = shape_of(binding);
   const DType dtype = binding.group.operand_type;
   const bool is_depthwise = shape.groups > 1 && shape.filters == 1;
-  const Multiplier* multiplier = multipliers(is_float(dtype) ? dtype : DType::U8)[0];
+  const Multiplier* multiplier = choose_multiplier(shape, dtype);
   const std::vector<const IntegerWinograd*> schemes = faster_schemes(shape, *multiplier);
   const std::array<uintptr_t, 4> layout = {
       static_cast<uintptr_t>(dtype), static_cast<uintptr_t>(shape.groups),
