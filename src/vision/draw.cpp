@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <ranges>
 
@@ -17,7 +18,7 @@ using Colour = std::array<uint8_t, 3>;
 constexpr Colour kBlack{0, 0, 0}, kWhite{255, 255, 255};
 
 /// The index's bits are dealt to the channels in turn, from the top.
-Colour class_colour(int32_t index) {
+constexpr Colour class_colour(int32_t index) {
   if (index < 0) return kWhite;
   Colour colour{};
   for (int bit = 0; bit < 24 && index >> bit != 0; ++bit)
@@ -26,18 +27,32 @@ Colour class_colour(int32_t index) {
 }
 
 /// Grows steadily lighter, so that it reads in grey as well.
-Colour ramp(float position) {
+constexpr Colour ramp(float position) {
   constexpr std::array<Colour, 5> kStops{
       {{16, 16, 72}, {104, 32, 136}, {200, 64, 104}, {248, 144, 48}, {252, 248, 144}}};
   const float scaled = position * (kStops.size() - 1);
   const size_t low = std::min(static_cast<size_t>(scaled), kStops.size() - 2);
-  Colour colour;
+  Colour colour{};
   for (size_t c = 0; c < 3; ++c) {
     colour[c] = static_cast<uint8_t>(kStops[low][c] +
                                      (scaled - low) * (kStops[low + 1][c] - kStops[low][c]));
   }
   return colour;
 }
+
+template <size_t kSize, class ColourAt>
+constexpr std::array<Colour, kSize> palette(ColourAt colour_at) {
+  std::array<Colour, kSize> colours{};
+  for (size_t i = 0; i < kSize; ++i) colours[i] = colour_at(static_cast<int32_t>(i));
+  return colours;
+}
+
+constexpr auto kClassColours = palette<256>(class_colour);
+constexpr int kRampSteps = 1024;
+/// Ends in the colour of hidden pixels.
+constexpr auto kRamp = palette<kRampSteps + 2>([](int step) {
+  return step > kRampSteps ? kBlack : ramp(static_cast<float>(step) / kRampSteps);
+});
 
 template <class T>
 std::span<T> map_values(const Tensor& map, DType dtype) {
@@ -53,7 +68,10 @@ template <class T, class ColourOf>
 Image paint(const Tensor& map, std::span<T> values, const ColourOf& colour_of) {
   Image image(map.shape()[1], map.shape()[0]);
   uint8_t* pixel = image.row(0);
-  for (const T value : values) pixel = std::ranges::copy(colour_of(value), pixel).out;
+  for (const T value : values) {
+    std::memcpy(pixel, colour_of(value).data(), sizeof(Colour));
+    pixel += sizeof(Colour);
+  }
   return image;
 }
 
@@ -89,7 +107,12 @@ void caption(const Image& image, std::string text, int left, int bottom, int dot
 }  // namespace
 
 Image draw_segmentation(const Tensor& classes) {
-  return paint(classes, map_values<int32_t>(classes, DType::I32), class_colour);
+  Colour rare{};
+  return paint(classes, map_values<int32_t>(classes, DType::I32),
+               [&](int32_t index) -> const Colour& {
+                 if (index >= 0 && index < std::ssize(kClassColours)) return kClassColours[index];
+                 return rare = class_colour(index);
+               });
 }
 
 Image draw_overlay(const Image& picture, const Tensor& classes) {
@@ -99,41 +122,58 @@ Image draw_overlay(const Image& picture, const Tensor& classes) {
   const uint8_t* source = picture.row(0);
   uint8_t* target = overlay.row(0);
   for (const int32_t index : classes.values<int32_t>()) {
-    for (int c = 0; c < 3; ++c, ++source, ++target)
-      *target = index > 0 ? (*source + *target) / 2 : *source;
+    if (index > 0) {
+      for (int c = 0; c < 3; ++c) target[c] = (source[c] + target[c]) / 2;
+    } else {
+      std::memcpy(target, source, 3);
+    }
+    source += 3;
+    target += 3;
   }
   return overlay;
 }
 
 Image draw_depth(const Tensor& depth) {
   const std::span<float> values = map_values<float>(depth, DType::F32);
-  double lowest = std::numeric_limits<double>::infinity(), highest = -lowest;
-  for (const double value : values) {
-    if (!std::isfinite(value)) continue;
+  float lowest = std::numeric_limits<float>::infinity(), highest = -lowest;
+  for (const float value : values) {
+    if ((value >= lowest && value <= highest) || !std::isfinite(value)) continue;
     lowest = std::min(lowest, value);
     highest = std::max(highest, value);
   }
-  const double unit = highest > lowest ? 1 / (highest - lowest) : 0;
-  return paint(depth, values, [&](float value) {
-    return std::isfinite(value) ? ramp(static_cast<float>((value - lowest) * unit)) : kBlack;
+  // Interpolation leaves a flat map with errors in its last bits, which are no relief.
+  const double range = double{highest} - lowest;
+  const double unit = range > 1e-6 * std::abs(highest) ? kRampSteps / range : 0;
+  return paint(depth, values, [=](float value) -> const Colour& {
+    return std::isfinite(value) ? kRamp[static_cast<int>((double{value} - lowest) * unit)]
+                                : kRamp.back();
   });
 }
 
 Image draw_detections(const Image& picture, std::span<const Detection> detections) {
   Image image = picture.clone();
   const int dot = 1 + std::max(image.width(), image.height()) / 640, line = dot + 1;
+  const auto edges_of = [&](const Detection& detection) {
+    std::array<int, 4> edges{};
+    for (size_t i = 0; i < 4; ++i) {
+      edges[i] = static_cast<int>(std::lround(
+          std::fmin(std::fmax(detection.box[i], 0), i % 2 == 0 ? image.width() : image.height())));
+    }
+    return edges;
+  };
   for (const Detection& detection : std::views::reverse(detections)) {
     const Colour colour = class_colour(detection.class_index + 1);
-    const auto edge = [&](size_t i) {
-      return static_cast<int>(std::lround(
-          std::fmin(std::fmax(detection.box[i], 0), i % 2 == 0 ? image.width() : image.height())));
-    };
-    const int left = edge(0), top = edge(1), width = edge(2) - left, height = edge(3) - top;
-    for (const int y : {top, top + height - line}) fill(image, left, y, width, line, colour);
-    for (const int x : {left, left + width - line}) fill(image, x, top, line, height, colour);
+    const auto [left, top, right, bottom] = edges_of(detection);
+    for (const int y : {top, bottom - line}) fill(image, left, y, right - left, line, colour);
+    for (const int x : {left, right - line}) fill(image, x, top, line, bottom - top, colour);
+  }
+  // Afterwards, so that no line crosses a caption.
+  for (const Detection& detection : std::views::reverse(detections)) {
+    const std::array<int, 4> edges = edges_of(detection);
     const std::string name =
         detection.label.empty() ? std::to_string(detection.class_index) : detection.label;
-    caption(image, fmt::format("{} {:.2f}", name, detection.score), left, top, dot, colour);
+    caption(image, fmt::format("{} {:.2f}", name, detection.score), edges[0], edges[1], dot,
+            class_colour(detection.class_index + 1));
   }
   return image;
 }

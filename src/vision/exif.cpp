@@ -1,5 +1,6 @@
 #include "vision/exif.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace ingot::vision {
@@ -40,10 +41,13 @@ Image turn_upright(const Image& stored, int orientation) {
   const uint8_t* corner =
       stored.row(from_bottom ? height - 1 : 0) + (from_right ? 3 * (width - 1) : 0);
   const ptrdiff_t x_step = transposed ? down : along, y_step = transposed ? along : down;
-  for (int y = 0; y < upright.height(); ++y) {
-    uint8_t* row = upright.row(y);
-    for (ptrdiff_t x = 0, end = upright.width(); x < end; ++x) {
-      std::memcpy(row + 3 * x, corner + y * y_step + x * x_step, 3);
+  // A narrow strip of columns reads rows that stay in the cache.
+  const ptrdiff_t columns = upright.width(), strip = transposed ? 64 : columns;
+  for (ptrdiff_t first = 0; first < columns; first += strip) {
+    uint8_t* row = upright.row(0);
+    for (ptrdiff_t y = 0, rows = upright.height(); y < rows; ++y, row += 3 * columns) {
+      for (ptrdiff_t x = first, end = std::min(first + strip, columns); x < end; ++x)
+        std::memcpy(row + 3 * x, corner + y * y_step + x * x_step, 3);
     }
   }
   return upright;
