@@ -11,7 +11,6 @@
 #include "cli/commands.h"
 #include "cli/model_arguments.h"
 #include "cli/result_paths.h"
-#include "runtime/files.h"
 #include "runtime/npy.h"
 #include "support/log.h"
 #include "vision/codecs.h"
@@ -74,7 +73,7 @@ class PictureCommand {
     const VisionModel model(open());
     if (!folder_.empty()) fs::create_directories(folder_);
     const std::vector<Json> entries = process(model);
-    if (!report_.empty()) runtime::write_file(report_, to_text(entries) + "\n");
+    if (!report_.empty()) vision::write_result(report_, to_text(entries) + "\n");
     if (as_json_) fmt::print("{}\n", to_text(entries));
     for (size_t i = 0; !as_json_ && i < entries.size(); ++i) fmt::print("{}", describe(entries[i]));
     if (const size_t failed = pictures_.size() - entries.size(); failed > 0) {
@@ -163,7 +162,7 @@ class PictureCommand {
       const fs::path& output = outputs_[index];
       Json entry{{"image", pictures_[index].string()}};
       answer(image, prediction, format_ == "json" ? fs::path() : output, entry);
-      if (!output.empty() && format_ == "json") runtime::write_file(output, to_text(entry) + "\n");
+      if (!output.empty() && format_ == "json") vision::write_result(output, to_text(entry) + "\n");
       if (!output.empty()) entry["output"] = output.string();
       entries[index] = std::move(entry);
       if (shows_progress) bar.tick();
@@ -258,7 +257,7 @@ class Segment : public PictureCommand {
               Json& /*entry*/) const override {
     const Tensor classes = prediction.segmentation();
     if (format_ == "npy") {
-      runtime::write_npy(output, classes);
+      vision::write_result(output, runtime::encode_npy(classes));
     } else {
       write_image(output, overlay_ ? draw_overlay(image, classes) : draw_segmentation(classes));
     }
@@ -288,9 +287,9 @@ class Depth : public PictureCommand {
               Json& /*entry*/) const override {
     const Tensor depth = prediction.depth();
     if (format_ == "npy") {
-      runtime::write_npy(output, depth);
+      vision::write_result(output, runtime::encode_npy(depth));
     } else if (levels_per_unit_) {
-      runtime::write_file(output, vision::encode_png(to_levels(depth)));
+      vision::write_result(output, vision::encode_png(to_levels(depth)));
     } else {
       write_image(output, draw_depth(depth));
     }

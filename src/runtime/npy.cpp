@@ -52,18 +52,6 @@ Shape parse_shape(std::string_view text) {
   }
 }
 
-std::string npy_bytes(const Tensor& tensor) {
-  std::string header =
-      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                  kCodes.at(static_cast<size_t>(tensor.dtype())), fmt::join(tensor.shape(), ", "),
-                  tensor.shape().size() == 1 ? "," : "");
-  header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
-  std::string bytes(kMagic);
-  bytes += {1, 0, static_cast<char>(header.size() & 255), static_cast<char>(header.size() >> 8)};
-  bytes += header;
-  return bytes.append(static_cast<const char*>(tensor.data()), tensor.bytes());
-}
-
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
 
@@ -168,8 +156,16 @@ Tensor read_npy(const std::filesystem::path& path) { return read(path, parse_npy
 
 NamedTensors read_npz(const std::filesystem::path& path) { return read(path, parse_npz); }
 
-void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  write_file(path, npy_bytes(tensor));
+std::string encode_npy(const Tensor& tensor) {
+  std::string header =
+      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  kCodes.at(static_cast<size_t>(tensor.dtype())), fmt::join(tensor.shape(), ", "),
+                  tensor.shape().size() == 1 ? "," : "");
+  header.append(63 - (kMagic.size() + 4 + header.size()) % 64, ' ').push_back('\n');
+  std::string bytes(kMagic);
+  bytes += {1, 0, static_cast<char>(header.size() & 255), static_cast<char>(header.size() >> 8)};
+  bytes += header;
+  return bytes.append(static_cast<const char*>(tensor.data()), tensor.bytes());
 }
 
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
@@ -183,7 +179,7 @@ void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
   zip_source_keep(packed.get());
   std::deque<std::string> members;
   for (const auto& [name, tensor] : tensors) {
-    const std::string& bytes = members.emplace_back(npy_bytes(tensor));
+    const std::string& bytes = members.emplace_back(encode_npy(tensor));
     const zip_int64_t index =
         zip_file_add(archive.get(), (name + ".npy").c_str(),
                      zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0), 0);

@@ -11,6 +11,6 @@ NamedTensors read_npz(const std::filesystem::path& path);
 
 /// Replaces the file in one step. BF16, which the format lacks, is written as two raw bytes.
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
-void write_npy(const std::filesystem::path& path, const Tensor& tensor);
+std::string encode_npy(const Tensor& tensor);
 
 }  // namespace ingot::runtime

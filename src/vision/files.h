@@ -18,6 +18,10 @@ ImageMaker recycling_maker(size_t most_idle);
 
 Image read_image_with(const std::filesystem::path& path, const ImageMaker& make);
 
+/// Replaces the file in one step. It does not wait for the disk, which takes longer than most
+/// networks do.
+void write_result(const std::filesystem::path& path, std::string_view bytes);
+
 /// Whether the file begins as a picture does. Throws InputError if it cannot be read.
 bool is_image_file(const std::filesystem::path& path);
 

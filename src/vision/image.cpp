@@ -86,9 +86,9 @@ void write_image(const fs::path& path, const Image& image) {
   if (format != "png" && format != "jpg" && format != "ppm") {
     throw OptionError(fmt::format("{}: pictures are written as .png, .jpg or .ppm", path.string()));
   }
-  runtime::write_file(path, format == "png"   ? vision::encode_png(image.pixels())
-                            : format == "jpg" ? vision::encode_jpeg(image)
-                                              : vision::encode_ppm(image));
+  vision::write_result(path, format == "png"   ? vision::encode_png(image.pixels())
+                             : format == "jpg" ? vision::encode_jpeg(image)
+                                               : vision::encode_ppm(image));
 }
 
 std::vector<fs::path> list_images(const fs::path& folder) {
@@ -138,6 +138,12 @@ Image read_image_with(const fs::path& path, const ImageMaker& make) {
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", path.string(), error.what()));
   }
+}
+
+void write_result(const fs::path& path, std::string_view bytes) {
+  runtime::AtomicFile file(path);
+  file.write(bytes);
+  file.commit(/*durable=*/false);
 }
 
 bool is_image_file(const fs::path& path) { return decoder_for(map_input(path).bytes) != nullptr; }

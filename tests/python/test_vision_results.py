@@ -210,6 +210,23 @@ def test_a_model_for_another_task_is_refused(tmp_path, open_model):
             task(flat(0))
 
 
+@pytest.mark.parametrize("batch", [1, 3, "N"])
+def test_a_folder_gives_each_picture_its_own_map(tmp_path, open_model, batch):
+    model = open_model(red_as_depth(tmp_path / "m.onnx", f"{batch},3,7,9"), scale=1)
+    for index in range(41):
+        Image.fromarray(flat(index, 5 + 9 * index, 60 - index)).save(tmp_path / f"{index}.png")
+    (tmp_path / "7.png").write_text("no picture")
+    found = []
+    with pytest.raises(ingot.InputError, match=r"7\.png"):
+        found.extend(model.predict_files(tmp_path))
+    assert sorted(int(path.stem) for path, _, _ in found) == [*range(7), *range(8, 41)]
+    for path, picture, prediction in found:
+        assert (picture == int(path.stem)).all()
+        np.testing.assert_allclose(prediction.depth(), picture[..., 0], atol=1e-4)
+    first, _, _ = next(model.predict_files([tmp_path / "3.png"] * 1000))  # And no more.
+    assert first.name == "3.png"
+
+
 def test_drawing():
     classes = np.array([[0, 1, 15, -1]], np.int32)
     colours = [[0, 0, 0], [128, 0, 0], [192, 128, 128], [255, 255, 255]]
