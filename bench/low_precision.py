@@ -55,7 +55,8 @@ def prepare(model: Path, precision: str, folder: Path) -> tuple[Path, Path]:
     engine = folder / f"{model.stem}.{precision}.ingot"
     subject = quantized(model, folder) if precision == "int8" else model
     if not engine.exists():
-        ingot.build(subject, device="cpu", precision=precision).save(engine)
+        floats = "fp32" if precision == "int8" else precision
+        ingot.build(subject, device="cpu", precision=floats).save(engine)
     return subject, engine
 
 

@@ -16,8 +16,6 @@ namespace {
 
 /// Beyond this, a table of the ways in which borders cut a kernel costs more than a padded copy.
 constexpr int64_t kMostBorderClasses = 1024;
-/// An input of so few channels is copied for its convolution anyway.
-constexpr int64_t kFewChannels = 4;
 
 Value unless_zero(const Value& zero) { return zero && uniform_value(zero) != 0 ? zero : nullptr; }
 
@@ -187,8 +185,7 @@ Value centred_conv(const Levels& x, const Levels& w, prim::Conv attributes) {
   const Value zero = unless_zero(x.zero) ? reshape(unbroadcast(x.zero), {}) : nullptr;
   Value input = x.values;
   Value sums = conv(input, filters.values, attributes);
-  if (zero && (input->shape.back().hint() <= kFewChannels ||
-               !has_few_classes(borders_of(attributes, w.values)))) {
+  if (zero && !has_few_classes(borders_of(attributes, w.values))) {
     input = pad_for(attributes, input, cast(zero, input->dtype));
     sums = conv(input, filters.values, attributes);
   }

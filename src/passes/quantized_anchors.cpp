@@ -51,6 +51,15 @@ Value same_product(const Value& anchor, const Value& x, const Value& w) {
   return attributes != nullptr ? conv(x, w, *attributes) : matmul(x, w);
 }
 
+Value convolve(Levels x, const Levels& w, prim::Conv attributes, const plan::Target& target) {
+  // `space_to_depth` copies such an input anyway, so padding it with its zero costs nothing.
+  constexpr int64_t kFewChannels = 4;
+  if (x.zero && target.conv_channel_multiple > 1 && x.values->shape.back().hint() <= kFewChannels) {
+    x.values = pad_for(attributes, x.values, cast(x.zero, x.values->dtype));
+  }
+  return centred_conv(x, w, std::move(attributes));
+}
+
 Value sum_of_halves(const Dim& length, const std::function<Value(Dim, Dim)>& part) {
   constexpr int64_t kAligned = 16;
   const int64_t whole = length.specialize();
@@ -108,7 +117,7 @@ Value multiply_levels(const Value& node, const Rewriter& context) {
     return nullptr;
   }
   if (!is_real) {
-    sums = attributes != nullptr ? centred_conv(x.levels, weights, *attributes)
+    sums = attributes != nullptr ? convolve(x.levels, weights, *attributes, context.target())
                                  : centred_matmul(x.levels, weights);
   }
   const bool is_batched = attributes == nullptr && b->rank() > 2;

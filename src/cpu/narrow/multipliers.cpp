@@ -15,39 +15,9 @@ namespace ingot::cpu::narrow::HWY_NAMESPACE {
 namespace {
 
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3
-template <Kind kKind>
-struct Tiles {
-  static void begin() {
-    struct alignas(64) Configuration {
-      std::array<uint8_t, 16> header = {1};
-      std::array<uint16_t, 16> row_bytes = {64, 64, 64, 64, 64, 64, 64, 64};
-      std::array<uint8_t, 16> rows = {16, 16, 16, 16, 16, 16, 16, 16};
-    };
-    static constexpr Configuration kWholeTiles{};
-    asm volatile("ldtilecfg %0" : : "m"(kWholeTiles));
-  }
-  static void end() { asm volatile("tilerelease"); }
-
-  template <int kTile>
-  static void load(const void* from, int64_t stride) {
-    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(kTile) : "memory");
-  }
-  template <int kTile>
-  static void store(void* to, int64_t stride) {
-    asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(to), "r"(stride), "i"(kTile) : "memory");
-  }
-  template <int kSums, int kA, int kB>
-  static void multiply() {
-    if constexpr (kKind == Kind::U8ByI8) {
-      asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
-    } else {
-      asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
-    }
-  }
-};
-
-constexpr Multiplier kTileBytes = tile_multiplier<Tiles<Kind::U8ByI8>>("amx", Kind::U8ByI8);
-constexpr Multiplier kTileBf16 = tile_multiplier<Tiles<Kind::BF16ByBF16>>("amx", Kind::BF16ByBF16);
+constexpr Multiplier kTileBytes = tile_multiplier<AmxTiles<Kind::U8ByI8>>("amx", Kind::U8ByI8);
+constexpr Multiplier kTileBf16 =
+    tile_multiplier<AmxTiles<Kind::BF16ByBF16>>("amx", Kind::BF16ByBF16);
 #endif
 
 void list_multipliers(std::vector<const Multiplier*>& list) {

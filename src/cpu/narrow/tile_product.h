@@ -90,4 +90,38 @@ constexpr Multiplier tile_multiplier(const char* name, Multiplier::Kind kind) {
           .end = Tiles::end};
 }
 
+#ifdef __x86_64__
+/// The real instructions.
+template <Multiplier::Kind kKind>
+struct AmxTiles {
+  static void begin() {
+    struct alignas(64) Configuration {
+      std::array<uint8_t, 16> header = {1};
+      std::array<uint16_t, 16> row_bytes = {64, 64, 64, 64, 64, 64, 64, 64};
+      std::array<uint8_t, 16> rows = {16, 16, 16, 16, 16, 16, 16, 16};
+    };
+    static constexpr Configuration kWholeTiles{};
+    asm volatile("ldtilecfg %0" : : "m"(kWholeTiles));
+  }
+  static void end() { asm volatile("tilerelease"); }
+
+  template <int kTile>
+  static void load(const void* from, int64_t stride) {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kTile>
+  static void store(void* to, int64_t stride) {
+    asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(to), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kSums, int kA, int kB>
+  static void multiply() {
+    if constexpr (kKind == Multiplier::Kind::U8ByI8) {
+      asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
+    } else {
+      asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kA), "i"(kB));
+    }
+  }
+};
+#endif
+
 }  // namespace ingot::cpu::narrow
