@@ -46,6 +46,12 @@ std::string literal(const Expr& expr) {
 
 bool is_map(const Expr& expr, ScalarOp op) { return expr.kind == Expr::Kind::Map && expr.op == op; }
 
+bool is_rectifier(const plan::Group& group, const Expr& expr) {
+  if (!is_map(expr, ScalarOp::Max) || expr.dtype != DType::F32) return false;
+  const Expr& floor = group.exprs[expr.args[1]];
+  return floor.kind == Expr::Kind::Literal && floor.real == 0;
+}
+
 bool is_level(DType dtype) { return size_of(dtype) == 1 && dtype != DType::Bool; }
 
 bool quantizes(const plan::Group& group, const Expr& expr) {
@@ -56,8 +62,7 @@ bool quantizes(const plan::Group& group, const Expr& expr) {
 /// Whether a literal may have come from calibration.
 bool is_scale(const plan::Group& group, const Expr& literal) {
   return literal.dtype == DType::F32 && literal.real != 0 &&
-         (is_level(group.operand_type) ||
-          std::ranges::any_of(group.exprs, is_level, &Expr::dtype));
+         (is_level(group.operand_type) || std::ranges::any_of(group.exprs, is_level, &Expr::dtype));
 }
 
 /// Whether all that uses an expression is a saturating cast to 8 bits, perhaps after a zero point
@@ -378,10 +383,20 @@ void Site::store(const plan::Store& store, const std::string& condition) {
   const std::string valid = has_lanes ? valid_lanes() : "1";
   const bool is_whole = has_lanes && is_contiguous(store.access, store.shift);
   if (is_whole) {
-    const bool is_ready = has_packed_levels(store.value);
-    append(code_, "  writer.{}({}, {}, {} && {} == {});", is_ready ? "store_packed" : "store_pack",
-           address(store.access, store.shift, false), is_ready ? name_of(store.value) : "values",
-           condition, valid, count);
+    const std::string to = address(store.access, store.shift, false);
+    const std::string is_inside = fmt::format("{} && {} == {}", condition, valid, count);
+    if (has_packed_levels(store.value)) {
+      append(code_, "  writer.store_packed({}, {}, {});", to, name_of(store.value), is_inside);
+    } else if (const Expr& value = group_.exprs[store.value];
+               is_rectifier(group_, value) &&
+               source_.problem().buffer(store.access.buffer).dtype == DType::F16) {
+      // The conversion does that for nothing.
+      append(code_, "  Lanes<f32, {0}> signed_values;\n  FOR(l, {0}) signed_values.v[l] = {1};",
+             count, lane_of(value.args[0]));
+      append(code_, "  writer.store_pack<true>({}, signed_values, {});", to, is_inside);
+    } else {
+      append(code_, "  writer.store_pack({}, values, {});", to, is_inside);
+    }
   }
   if (!is_whole || has_tail_) {
     append(code_,

@@ -126,6 +126,12 @@ Graph batched() {
   return {{a, b}, {matmul(a, transpose(b, {0, 2, 1})), matmul(a, weight({3, 33, 45}))}};
 }
 
+Graph rectified() {
+  const Value x = given(0, {90, 40});
+  const Value y = map(Max, {matmul(x, weight({72, 40})), scalar(0)});
+  return {{x}, {matmul(y, weight({16, 72}))}};
+}
+
 Graph shuffled() {
   const Value x = given(0, {2, 5, 7, 24});
   const Value y = reshape(matmul(x, weight({48, 24})), {2, 5, 7, 2, 2, 12});
@@ -157,6 +163,15 @@ auto attending(int64_t queries, int64_t keys, int64_t depth, bool masked) {
         {q, packed, noise},
         {attention(q, slice(packed, 2, 0, 3), slice(packed, 2, 3, 3), masked ? bias : nullptr,
                    {12 / std::sqrt(static_cast<double>(depth)), false})}};
+  };
+}
+
+/// Whole numbers make the scores exact, however far apart they are.
+auto attending_sharply(int64_t depth, double scale) {
+  return [=] {
+    const Value packed = given(0, {1, 700, 3, depth}, DType::I8);
+    const auto part = [&](int i) { return cast(slice(packed, 2, i, 1), DType::F32); };
+    return Graph{{packed}, {attention(part(0), part(1), part(2), nullptr, {scale, false})}};
   };
 }
 
@@ -295,6 +310,7 @@ std::vector<CudaCase> cuda_cases() {
       {"matmul_fp32", linear(130, 70, 101), kWide},
       {"matmul_batched", batched},
       {"matmul_batched_fp32", batched, kWide},
+      {"matmul_rectified", rectified},
       {"matmul_shuffled", shuffled},
       {"optimized_norm", normalized_layer(200)},
       {"optimized_norm_narrow", normalized_layer(32)},
@@ -329,6 +345,10 @@ std::vector<CudaCase> cuda_cases() {
       {"sparse_conv", convolution_of({kWide, true}, {2, 19, 21, 96}, {72, 3, 3, 96}, 1, 1)},
       {"attention_to_levels", attending_to_levels},
       {"attention", attending(200, 750, 64, false)},
+      {"attention_sharp", attending_sharply(64, 0.1)},
+      {"attention_sharpest", attending_sharply(64, 1)},
+      {"attention_sharpest_32", attending_sharply(32, 2)},
+      {"attention_sharpest_128", attending_sharply(128, 1)},
       {"attention_32", attending(70, 130, 32, false)},
       {"attention_128", attending(65, 200, 128, false)},
       {"attention_masked", attending(50, 150, 40, true)},

@@ -61,11 +61,7 @@ KERNEL {
         multiply_pair<Operand>(attender.scores + 8 * pair, left, right);
       }
     }
-    if (key == 0) {
-      attender.exponentiate<true>(key);
-    } else {
-      attender.exponentiate<false>(key);
-    }
+    attender.exponentiate(key);
     attender.rescale();
     attender.pack_weights();
     const u8* values = stage(key) + kKeys * kPitch + lane % 16 * kValuePitch + lane / 16 * 16;

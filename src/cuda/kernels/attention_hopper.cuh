@@ -3,6 +3,7 @@
 // A warpgroup computes one tile's softmax while the tensor cores work on its neighbours.
 #pragma once
 
+#include "ampere.cuh"
 #include "hopper.cuh"
 #include "softmax.cuh"
 
@@ -107,6 +108,28 @@ class Block {
     commit_multiplies();
   }
 
+  /// For one warp, which cannot use `wgmma` without the other three.
+  DEVICE void redo_scores(Attender& attender, int group, u32 tile) const {
+    const int lane = threadIdx.x % 32;
+    const auto swizzled = [&](u32 matrix, int rows, int row, int byte) {
+      const u32 at = matrix + byte / 128 * rows * 128 + row * kRowBytes + byte % 128;
+      return shared_memory + ((at ^ (at >> 3 & (kRowBytes - 16))) - base_);
+    };
+    FOR(i, kScores) attender.scores[i] = 0;
+    _Pragma("unroll 1") for (int byte = 0; byte < 2 * kDepth; byte += 32) {
+      u32 left[4];
+      load_matrices(left, swizzled(base_ + group * kQueryBytes, 64,
+                                   threadIdx.x / 32 % 4 * 16 + lane % 16, byte + lane / 16 * 16));
+      const u8* rows =
+          swizzled(keys(tile), kKeys, lane / 16 * 8 + lane % 8, byte + lane / 8 % 2 * 16);
+      FOR(pair, kKeys / 16) {
+        u32 right[4];
+        load_matrices(right, rows + 16 * pair * kRowBytes);
+        multiply_pair<Operand>(attender.scores + 8 * pair, left, right);
+      }
+    }
+  }
+
   DEVICE void start_outputs(Attender& attender, u32 tile) const {
     const u64 v = matrix_at<kValueRowBytes>(values(tile), 8 * kValueRowBytes, kKeys * 128);
     pin(attender.outputs);
@@ -132,7 +155,7 @@ class Block {
     await_multiplies<0>();
     pin(attender.scores);
     release(kKeysEmpty, tile);
-    attender.exponentiate<true>(tile * kKeys);
+    attender.exponentiate(tile * kKeys);
     attender.pack_weights();
     wait(barrier(kValuesFull, tile), phase(tile));
 
@@ -146,8 +169,13 @@ class Block {
       if constexpr (kTakeTurns) signal_threads(8 + next, 256);
       await_multiplies<1>();
       pin(attender.scores);
+      if constexpr (kScaleFirst) {
+        attender.exponentiate(ahead * kKeys);
+      } else if (!attender.exponentiate_from_old_peaks(ahead * kKeys)) {
+        redo_scores(attender, group, ahead);
+        attender.exponentiate(ahead * kKeys);
+      }
       release(kKeysEmpty, ahead);
-      attender.exponentiate<false>(ahead * kKeys);
       // The branch in this wait also keeps the assembler from moving the next one up.
       pin(attender.scores);
       pin(attender.total);

@@ -41,21 +41,32 @@ class Attender {
   }
 
   /// Turns the scores into exponentials. The outputs need `rescale` afterwards.
-  template <bool kIsFirst>
   DEVICE void exponentiate(Index first_key) {
-    FOR(i, kScaleFirst ? kScores : 0) scores[i] = scores[i] * kScale + bias_[i];
-    if (first_key + kKeys > p.keys) {
-      const int limit = p.keys - first_key - column_of(0);
-      FOR(i, kScores) scores[i] = i / 4 * 8 + i % 2 < limit ? scores[i] : -infinity();
-    }
-    if constexpr (kIsFirst || kScaleFirst) {
-      subtract_new_peaks();
-    } else {
-      subtract_old_peaks();
-    }
+    mask(first_key);
+    subtract_new_peaks();
     f32 sums[4] = {};
     FOR(i, kScores) sums[i % 4] += scores[i] = fast_exp2(scores[i]);
-    FOR(row, 2) total[row] += sums[2 * row] + sums[2 * row + 1];
+    add_to_totals(sums);
+  }
+
+  /// The same, without seeking the peaks first: any reference will do that keeps the exponentials
+  /// within FP16, so the old ones seldom need to move. If it fails, the scores are lost.
+  DEVICE bool exponentiate_from_old_peaks(Index first_key) {
+    mask(first_key);
+    f32 sums[4] = {};
+    FOR(i, kScores) {
+      sums[i % 4] += scores[i] = fast_exp2(fmaf(scores[i], kScoreUnit, -peak[row_of(i)]));
+    }
+    const f32 all = sums[0] + sums[1] + sums[2] + sums[3];
+    has_moved_ = __any_sync(~0u, !(all < 0x1p15f));
+    if (has_moved_) {
+      if (__any_sync(~0u, !(all < 0x1p100f))) return false;
+      FOR(row, 2) move_peak(row, peak[row] + __log2f(fmaxf(highest_score(row), 1)));
+      FOR(i, kScores) scores[i] *= decay_[row_of(i)];
+      FOR(i, 4) sums[i] *= decay_[row_of(i)];
+    }
+    add_to_totals(sums);
+    return true;
   }
 
   DEVICE void rescale() {
@@ -151,22 +162,16 @@ class Attender {
     FOR(i, kScores) scores[i] = fmaf(scores[i], kScoreUnit, -bases[row_of(i)]) * kPeakUnit;
   }
 
-  /// Any reference will do that keeps the exponentials well within FP16, so it seldom moves.
-  DEVICE void subtract_old_peaks() {
-    constexpr f32 kSlack = 8;
-    i32 highest[2] = {};  // Positive floats are ordered as integers, which compare three at a time.
-    FOR(i, kScores) {
-      scores[i] = fmaf(scores[i], kScoreUnit, -peak[row_of(i)]);
-      highest[row_of(i)] = max(highest[row_of(i)], bitcast<i32>(scores[i]));
+  DEVICE void mask(Index first_key) {
+    FOR(i, kScaleFirst ? kScores : 0) scores[i] = scores[i] * kScale + bias_[i];
+    if (first_key + kKeys > p.keys) {
+      const int limit = p.keys - first_key - column_of(0);
+      FOR(i, kScores) scores[i] = i / 4 * 8 + i % 2 < limit ? scores[i] : -infinity();
     }
-    has_moved_ = __any_sync(~0u, max(highest[0], highest[1]) > bitcast<i32>(kSlack));
-    if (!has_moved_) return;
-    f32 rises[2];
-    FOR(row, 2) {
-      const f32 before = peak[row];
-      rises[row] = move_peak(row, before + fmaxf(highest_score(row), 0)) - before;
-    }
-    FOR(i, kScores) scores[i] -= rises[row_of(i)];
+  }
+
+  DEVICE void add_to_totals(const f32 (&sums)[4]) {
+    FOR(row, 2) total[row] += sums[2 * row] + sums[2 * row + 1];
   }
 
   const Params& p;

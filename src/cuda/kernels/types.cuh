@@ -104,10 +104,13 @@ DEVICE To convert(From x) {
 }
 
 /// Two values as one word of `T`, which is f16 or bf16.
-template <class T>
+template <class T, bool kRectifies = false>
 DEVICE u32 narrow_pair(f32 low, f32 high) {
   u32 word;
-  if constexpr (kSame<T, f16>) {
+  if constexpr (kRectifies) {
+    static_assert(kSame<T, f16>);
+    asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else if constexpr (kSame<T, f16>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
@@ -170,13 +173,13 @@ class Writer {
   }
 
   /// Only the store itself is conditional, so that no branch keeps neighbouring work apart.
-  template <class T, class From, int N>
+  template <bool kRectifies = false, class T, class From, int N>
   DEVICE void store_pack(T* address, const Lanes<From, N>& values, bool condition) {
     Pack<T, N> pack;
     if constexpr (kIsHalf<T> && kSame<From, f32>) {
       const u32 before = peak_;
       FOR(i, N / 2) {
-        pack.words[i] = narrow_pair<T>(values.v[2 * i], values.v[2 * i + 1]);
+        pack.words[i] = narrow_pair<T, kRectifies>(values.v[2 * i], values.v[2 * i + 1]);
         asm volatile("" : "+r"(pack.words[i]));
         if constexpr (kSame<T, f16>) watch(pack.words[i]);
       }
