@@ -24,7 +24,7 @@ import numpy as np
 import skeleton
 from cases import CPU_CASES, GPU_CASES, H100_PEER_MS, HELD_OUT_CASES, OTHER_SHAPE_CASES, split_case
 from cpu_timing import Setup, time_in_turns
-from reference import TOLERANCES, Reference, default_precision, judge
+from reference import EIGHT_BITS, TOLERANCES, Reference, default_precision, judge
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
@@ -59,8 +59,8 @@ class Comparison:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.precision = args.precision or default_precision(args.device)
-        # In INT8 every runtime gets the same QDQ file, and what that leaves unquantised is as usual.
-        self.is_quantized = self.precision == "int8"
+        # On the CPU every runtime gets the same QDQ file. On a GPU the build calibrates by itself.
+        self.is_quantized = self.precision == "int8" and args.device == "cpu"
         self.variant = ".qdq" * self.is_quantized
         self.device_options = ("--device", args.device, "--threads", args.threads)
 
@@ -95,7 +95,9 @@ class Comparison:
 
     def build(self, result: Result) -> None:
         precision = () if self.is_quantized else ("--precision", self.precision)
-        options = (*precision, *shlex.split(self.args.build_options))
+        options = [*precision, *shlex.split(self.args.build_options)]
+        if self.precision in EIGHT_BITS and not self.is_quantized:
+            options += ["--calibration", str(self.file(result, ".inputs.npz"))]
         files = (self.model(result), "-o", self.engine(result))
         start = time.monotonic()
         call("ingot", "build", *files, *self.device_options, *options)

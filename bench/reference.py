@@ -9,7 +9,8 @@ import onnxruntime
 Arrays = Mapping[str, np.ndarray]
 
 LABEL_TOLERANCE = 0.01
-TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 0.1}
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 0.1, "fp8": 0.1}
+EIGHT_BITS = ("int8", "fp8")
 
 
 def default_precision(device: str) -> str:
@@ -43,8 +44,9 @@ def error(got: np.ndarray, want: np.ndarray) -> float:
 def judge(got: Arrays, want: Arrays, precision: str) -> tuple[float, bool]:
     """The largest error of any output, and whether all are within their tolerance."""
     errors = {name: error(got[name], array) for name, array in want.items()}
+    labels = TOLERANCES[precision] if precision in EIGHT_BITS else LABEL_TOLERANCE
     within = all(
-        errors[name] <= (TOLERANCES[precision] if array.dtype.kind == "f" else LABEL_TOLERANCE)
+        errors[name] <= (TOLERANCES[precision] if array.dtype.kind == "f" else labels)
         for name, array in want.items()
     )
     return max(errors.values()), within

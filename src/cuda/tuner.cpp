@@ -90,6 +90,7 @@ class Tuner {
     const bool tunes = context && level_ > 0 && !is_known && !choices_.empty();
     executable_->steps = load_chosen(!tunes);
     if (tunes) tune(*context);
+    if (tunes && options_.sparse) report_sparsity();
     if (context && cache_ != nullptr) {
       for (const Choice& choice : choices_) cache_->insert(choice.key, choice.text(), true);
       cache_->insert(plan_key, executable_->has_branches ? "yes" : "no", true);
@@ -98,6 +99,13 @@ class Tuner {
   }
 
  private:
+  void report_sparsity() const {
+    const auto is_sparse = [](const Step& step) { return step.label.starts_with("sparse"); };
+    log::info("{} layers have 2:4 weights, and {} of them are faster on sparse tensor cores",
+              std::ranges::count(problems_, true, &Problem::is_sparse),
+              std::ranges::count_if(executable_->steps, is_sparse));
+  }
+
   std::string recall(const std::string& key) const {
     return cache_ != nullptr ? cache_->find(key).value_or("") : "";
   }

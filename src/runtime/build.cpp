@@ -91,6 +91,9 @@ void announce(const EngineState& engine, const LoadOptions& options) {
   if (options.device == "auto" && engine.placement().target.empty()) {
     log::info("using {} ({})", name_of(engine.placement().device), device);
   }
+  if (settings.sparse && engine.placement().device == Device()) {
+    log::info("--sparse has no effect on a CPU");
+  }
   if (settings.widening.everything) return;
   if (engine.precision() != settings.precision) {
     log::warning("{} has no {} kernels, so the engine runs in {} there", device,
