@@ -88,6 +88,10 @@ std::optional<Layer> weighted_layer(const Survey& survey, size_t position) {
   layer.bias = bias_of(survey, layer);
   const bool is_transposed = node.op_type == "ConvTranspose";
   const Tensor& weight = layer.weight->values;
+  const auto strides = attribute_or(node, "strides", std::vector<int64_t>());
+  layer.is_projection = layer.weight->input_axis && !layer.is_padded &&
+                        weight.size() == weight.shape()[0] * weight.shape()[1] &&
+                        element_count(strides) == 1;
   const int64_t terms =
       weight.size() / (is_transposed ? weight.shape()[0] : layer.weight->outputs());
   layer.flops =
@@ -111,11 +115,6 @@ bool comes_from_norm(const Survey& survey, std::string tensor) {
     tensor = *std::ranges::find_if(node.inputs, is_activation);
   }
   return false;
-}
-
-bool is_projection(const Layer& layer) {
-  const Shape& shape = layer.weight->values.shape();
-  return layer.weight->input_axis && element_count(shape) == shape[0] * shape[1];
 }
 
 /// Follows what a tensor is an interpolation of. Gives whether it is one, and notes where each path
@@ -152,7 +151,7 @@ std::set<size_t> projections_around_upsampling(const Survey& survey,
   std::set<size_t> found;
   for (const Layer& layer : layers) {
     std::set<size_t> around = {layer.node};
-    if (!layer.inputs.empty() && layer.is_convolution && is_projection(layer) &&
+    if (!layer.inputs.empty() && layer.is_convolution && layer.is_projection &&
         trace_upsampling(survey, layer.inputs[0], false, around)) {
       found.merge(around);
     }
@@ -185,7 +184,7 @@ void keep_what_gains(std::vector<Layer>& layers, const Survey& survey, const Sch
     const bool is_large_stem = scheme.consumer == Consumer::Gpu && weight.input_axis &&
                                layer.is_padded && std::ranges::count(strides, 2) == 2 &&
                                weight.outputs() >= kLeastChannels && layer.flops >= kLeastStemFlops;
-    const bool moves = movable.contains(layer.node) && is_projection(layer);
+    const bool moves = movable.contains(layer.node) && layer.is_projection;
     if (!(fills_instructions || is_large_stem) || costs_more || moves) layer.inputs.clear();
   }
   std::erase_if(layers, [](const Layer& layer) {

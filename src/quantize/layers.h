@@ -35,6 +35,9 @@ struct Layer {
   bool is_convolution = false;
   bool is_padded = false;
   double flops = 0;
+
+  /// Whether each result is a plain product of the input's channels at its own position.
+  bool is_projection = false;
 };
 
 /// In running order, those that `types` lets be `precision`.

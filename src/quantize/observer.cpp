@@ -37,11 +37,12 @@ onnx::Function glimpse_function(bool may_be_empty) {
       {"Pad", {"own_rows", "one_more_row"}, {"rows"}},
       {"ReduceMin", {"rows"}, {"least"}, {{"axes", Integers{0}}}},
       {"ReduceMax", {"rows"}, {"greatest"}, {{"axes", Integers{0}}}},
+      {"ReduceMean", {"rows"}, {"mean"}, {{"axes", Integers{0}}}},
       {"Shape", {"rows"}, {"count"}, {{"end", int64_t{1}}}},
       {"Slice", {"draws", "zero", "drawn"}, {"own_draws"}},
       {"Mod", {"own_draws", "count"}, {"places"}},
       {"Gather", {"rows", "places"}, {"some"}},
-      {"Concat", {"least", "greatest", "some"}, {"glimpse"}, {{"axis", int64_t{0}}}}};
+      {"Concat", {"least", "greatest", "mean", "some"}, {"glimpse"}, {{"axis", int64_t{0}}}}};
   return function;
 }
 

@@ -22,9 +22,12 @@ struct Glimpse {
   std::span<const float> extremes() const {
     return values.values<const float>().first(2 * channels());
   }
+  std::span<const float> means() const {
+    return values.values<const float>().subspan(2 * channels(), channels());
+  }
   /// Drawn at random.
   std::span<const float> rows() const {
-    return values.values<const float>().subspan(2 * channels());
+    return values.values<const float>().subspan(3 * channels());
   }
 };
 

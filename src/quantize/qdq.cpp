@@ -14,18 +14,6 @@ namespace {
 
 using namespace runtime;
 
-/// If one of them is to do without a zero point, so is the whole.
-Range joint_range(const std::set<std::string>& tensors, const Ranges& ranges) {
-  Range joint;
-  bool is_symmetric = false;
-  for (const std::string& tensor : tensors) {
-    const Range range = ranges.at(tensor).range;
-    joint = {std::min(joint.low, range.low), std::max(joint.high, range.high)};
-    is_symmetric |= range.is_symmetric();
-  }
-  return is_symmetric ? joint.symmetric() : joint;
-}
-
 class Writer {
  public:
   Writer(const Survey& survey, const Scheme& scheme, const std::function<bool(size_t)>& is_narrow)
@@ -34,8 +22,7 @@ class Writer {
   void round_activation(const std::string& tensor, const Site& site, const Ranges& ranges) {
     const auto own = ranges.find(tensor);
     const bool is_smoothed = own != ranges.end() && !own->second.factors.empty();
-    const Grid grid =
-        scheme_.grid(is_smoothed ? own->second.smoothed_range : joint_range(*site.covered, ranges));
+    const Grid grid = grid_of(tensor, site, ranges, scheme_);
     const std::string source = is_smoothed ? smoothed(tensor, site, own->second.factors) : tensor;
     const std::string stem = tensor + "/qdq";
     const std::string scale = add(stem + "_scale", tensor_of({&grid.scale, 1}).reshaped({}));
@@ -45,7 +32,12 @@ class Writer {
     nodes().push_back(
         {"DequantizeLinear", {stem + "_levels", scale, zero}, {stem}, {}, stem + "_dequantize"});
     for (const size_t reader : site.readers) {
-      std::ranges::replace(nodes()[reader].inputs, tensor, stem);
+      std::vector<std::string>& inputs = nodes()[reader].inputs;
+      std::ranges::replace(inputs, tensor, stem);
+      // A sum is fused into what makes its last operand, and the other is stored.
+      if (scheme_.is_for_engine() && nodes()[reader].op_type == "Add" && inputs[1] == stem) {
+        std::swap(inputs[0], inputs[1]);
+      }
     }
     scales_[tensor] = grid.scale;
   }

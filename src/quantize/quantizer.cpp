@@ -158,37 +158,67 @@ const Ranges& Quantizer::find_ranges(const std::filesystem::path& cache, bool ev
   return ranges_;
 }
 
+WeightRounding Quantizer::rounding_of(const Layer& layer, bool keeps_means) const {
+  if (layer.inputs.empty()) return {};
+  const Weight& weight = *layer.weight;
+  const Calibrated& input = ranges_.at(layer.inputs[0]);
+  WeightRounding how{scheme_.weight_type(),
+                     scheme_.is_for_engine() || opset_of(survey_.model()) >= kFirstOpsetWithAxes,
+                     scheme_.power_of_two, input.factors};
+  // A transposed convolution's taps do not all meet in each result.
+  if (keeps_means && layer.bias && weight.input_axis &&
+      survey_.node(layer.node).op_type != "ConvTranspose" &&
+      std::ssize(input.channel_means) == weight.values.shape()[*weight.input_axis]) {
+    how.means = input.channel_means;
+  }
+  return how;
+}
+
+void Quantizer::tie_scales(bool keeps_means) {
+  const std::vector<const Layer*> layers = layers_without({});
+  const Sites sites = sites_of(layers);
+  const auto input_scale = [&](const Layer* layer) {
+    return grid_of(layer->inputs[0], sites.at(layer->inputs[0]), ranges_, scheme_).scale;
+  };
+  for (const auto& pair : summed_projections(survey_, layers)) {
+    std::vector<float> products(pair[0]->weight->outputs());
+    for (const Layer* layer : pair) {
+      std::ranges::transform(weights_.at(layer->name).scales, products, products.begin(),
+                             [input = input_scale(layer)](float scale, float other) {
+                               return std::max(input * scale, other);
+                             });
+    }
+    for (const Layer* layer : pair) {
+      WeightRounding how = rounding_of(*layer, keeps_means);
+      std::ranges::transform(
+          products, std::back_inserter(how.scales),
+          [input = input_scale(layer)](float product) { return product / input; });
+      weights_[layer->name] = round_weight(*layer->weight, how).value();
+    }
+  }
+}
+
 void Quantizer::round_weights(bool keeps_means) {
-  const bool per_channel =
-      scheme_.is_for_engine() || opset_of(survey_.model()) >= kFirstOpsetWithAxes;
   std::vector<std::optional<RoundedWeight>> rounded(layers_.size());
   parallel_for(std::ssize(layers_), placement_.threads, [&](int64_t i) {
-    Layer& layer = layers_[i];
-    if (!layer.weight) return;
-    const Weight& weight = *layer.weight;
-    const Calibrated input = layer.inputs.empty() ? Calibrated() : ranges_.at(layer.inputs[0]);
-    // A transposed convolution's taps do not all meet in each result.
-    const bool knows_means =
-        keeps_means && layer.bias && weight.input_axis &&
-        survey_.node(layer.node).op_type != "ConvTranspose" &&
-        std::ssize(input.channel_means) == weight.values.shape()[*weight.input_axis];
-    rounded[i] =
-        round_weight(weight, layer.inputs.empty() ? onnx::ElementType::I8 : scheme_.weight_type(),
-                     per_channel, scheme_.power_of_two, input.factors,
-                     knows_means ? input.channel_means : std::span<const float>());
-    for (size_t c = 0; rounded[i] && c < rounded[i]->lost_means.size(); ++c) {
-      layer.bias->values[c] += rounded[i]->lost_means[c];
-    }
+    const Layer& layer = layers_[i];
+    if (layer.weight) rounded[i] = round_weight(*layer.weight, rounding_of(layer, keeps_means));
   });
   for (size_t i = 0; i < layers_.size(); ++i) {
     if (!rounded[i]) continue;
-    // Tied weights are stored once.
+    // A weight that several layers use is stored once.
     for (size_t j = 0; j < i; ++j) {
-      if (rounded[j] && is_same(*rounded[i], *rounded[j])) rounded[i] = rounded[j];
+      if (rounded[j] && is_same(*rounded[i], *rounded[j])) rounded[i]->levels = rounded[j]->levels;
     }
     weights_[layers_[i].name] = *rounded[i];
   }
   std::erase_if(layers_, [&](const Layer& x) { return x.weight && !weights_.contains(x.name); });
+  if (scheme_.is_for_engine()) tie_scales(keeps_means);
+  for (Layer& layer : layers_) {
+    if (!layer.bias) continue;
+    const std::vector<float>& lost = weights_.at(layer.name).lost_means;
+    for (size_t c = 0; c < lost.size(); ++c) layer.bias->values[c] += lost[c];
+  }
 }
 
 void Quantizer::choose_cases(const Samples& samples) {

@@ -40,6 +40,8 @@ class Quantizer {
   std::vector<const Layer*> layers_without(const Names& wide) const;
   Sites sites_of(std::span<const Layer* const> layers) const;
   void read_cache(const std::filesystem::path& cache, const Sites& sites);
+  WeightRounding rounding_of(const Layer& layer, bool keeps_means) const;
+  void tie_scales(bool keeps_means);
   onnx::Model model_with(const Names& wide) const;
   Engine engine_with(const Names& wide) const;
   /// On all cases, which it sorts.

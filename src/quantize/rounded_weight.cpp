@@ -38,10 +38,8 @@ bool is_same(const RoundedWeight& a, const RoundedWeight& b) {
          std::memcmp(levels.data(), b.levels.tensor.data(), levels.bytes()) == 0;
 }
 
-std::optional<RoundedWeight> round_weight(const Weight& weight, onnx::ElementType type,
-                                          bool per_channel, bool power_of_two,
-                                          std::span<const float> factors,
-                                          std::span<const float> means) {
+std::optional<RoundedWeight> round_weight(const Weight& weight, const WeightRounding& how) {
+  const auto& [type, per_channel, power_of_two, factors, means, given_scales] = how;
   using namespace ir;
   Value values = constant(weight.values);
   const int rank = values->rank();
@@ -57,6 +55,7 @@ std::optional<RoundedWeight> round_weight(const Weight& weight, onnx::ElementTyp
     scale = std::max(scale, least) / highest_level(type);
     if (power_of_two) scale = round_up_to_power_of_two(scale);
   }
+  if (!given_scales.empty()) rounded.scales = given_scales;
   const Value scales = along(rounded.scales, weight.output_axis, rank);
   rounded.levels = {"", evaluate_constant(onnx::quantize(values / scales, nullptr, type).tensor),
                     type};

@@ -15,11 +15,17 @@ struct RoundedWeight {
 
 bool is_same(const RoundedWeight& a, const RoundedWeight& b);
 
-/// Rounds symmetrically, after multiplying by the `factors` of the layer's input. `means` are those
-/// of the input's channels. Either may be empty. Gives nothing for a weight that is not finite.
-std::optional<RoundedWeight> round_weight(const Weight& weight, onnx::ElementType type,
-                                          bool per_channel, bool power_of_two,
-                                          std::span<const float> factors,
-                                          std::span<const float> means);
+struct WeightRounding {
+  onnx::ElementType type = onnx::ElementType::I8;
+  bool per_channel = true;
+  bool power_of_two = false;
+  // Each of these may be empty.
+  std::span<const float> factors;  // Of the input's channels, by which the weight is multiplied.
+  std::span<const float> means;    // Of the input's channels.
+  std::vector<float> scales;       // To use in place of the least that fit.
+};
+
+/// Rounds symmetrically. Gives nothing for a weight that is not finite.
+std::optional<RoundedWeight> round_weight(const Weight& weight, const WeightRounding& how);
 
 }  // namespace ingot::quantization

@@ -31,6 +31,7 @@ class Placer {
         if (layer->is_convolution) convolved_.insert(input);
       }
     }
+    for (const auto& pair : summed_projections(survey, layers)) merged_.insert(pair[0]->name);
   }
 
   /// All read a rounded result, or the rounding could not be fused into the layer.
@@ -52,7 +53,8 @@ class Placer {
       if (moves_values(node) && is_narrow_(i)) round_before(i);
     }
     for (const size_t i : survey_.order()) {
-      if (is_sum(i) && is_narrow_(i)) round_shortcut(i);
+      if (is_sum(i) && is_narrow_(i) && !merged_.contains(survey_.node(i).inputs[0]))
+        round_shortcut(i);
     }
   }
 
@@ -190,11 +192,46 @@ class Placer {
   std::map<size_t, const Layer*> layers_;
   Sites sites_;
   std::set<std::string> convolved_;  // Those whose levels reach a convolution.
+  std::set<std::string> merged_;
   std::set<std::string> moved_;
   std::set<std::string> results_;
 };
 
 }  // namespace
+
+std::vector<std::array<const Layer*, 2>> summed_projections(const Survey& survey,
+                                                            std::span<const Layer* const> layers) {
+  std::map<size_t, std::vector<const Layer*>> terms;
+  for (const Layer* layer : layers) {
+    const std::optional<size_t> sum = survey.only_reader(layer->name);
+    if (layer->is_convolution && layer->is_projection && !layer->inputs.empty() && sum &&
+        survey.node(*sum).op_type == "Add") {
+      terms[*sum].push_back(layer);
+    }
+  }
+  std::vector<std::array<const Layer*, 2>> pairs;
+  for (auto& [sum, pair] : terms) {
+    if (pair.size() != 2 || survey.shape(pair[0]->name) != survey.shape(pair[1]->name)) continue;
+    if (pair[0]->name != survey.node(sum).inputs[0]) std::swap(pair[0], pair[1]);
+    pairs.push_back({pair[0], pair[1]});
+  }
+  return pairs;
+}
+
+Grid grid_of(const std::string& tensor, const Site& site, const Ranges& ranges,
+             const Scheme& scheme) {
+  if (const auto own = ranges.find(tensor); own != ranges.end() && !own->second.factors.empty()) {
+    return scheme.grid(own->second.smoothed_range);
+  }
+  Range joint;
+  bool is_symmetric = false;  // If one is to do without a zero point, so is the whole.
+  for (const std::string& covered : *site.covered) {
+    const Range range = ranges.at(covered).range;
+    joint = {std::min(joint.low, range.low), std::max(joint.high, range.high)};
+    is_symmetric |= range.is_symmetric();
+  }
+  return scheme.grid(is_symmetric ? joint.symmetric() : joint);
+}
 
 Sites place_rounding(const Survey& survey, std::span<const Layer* const> layers,
                      const Scheme& scheme, const std::function<bool(size_t)>& is_narrow) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "quantize/layers.h"
 
 /// Where activations are rounded, and who reads them so.
@@ -16,6 +18,15 @@ struct Site {
 };
 
 using Sites = std::map<std::string, Site>;
+
+/// The pairs of 1x1 convolutions whose results are only added to each other. If their products have
+/// the same scale, an engine runs them as one.
+std::vector<std::array<const Layer*, 2>> summed_projections(const Survey& survey,
+                                                            std::span<const Layer* const> layers);
+
+/// The grid of a site, once all that it covers has a range.
+Grid grid_of(const std::string& tensor, const Site& site, const Ranges& ranges,
+             const Scheme& scheme);
 
 /// `is_narrow` says whether a node that is not a layer may read rounded values.
 Sites place_rounding(const Survey& survey, std::span<const Layer* const> layers,

@@ -34,8 +34,8 @@ void ChannelStatistics::add(const Glimpse& glimpse) {
   for (size_t row = 0; row < rows.size(); row += channels) {
     for (size_t c = 0; c < channels; ++c) {
       const double value = finite_or_zero(rows[row + c]);
-      sums_[c] += value;
-      squares_[c] += value * value;
+      squares_[c] += glimpse.count * value * value;
+      sums_[c] += glimpse.count * finite_or_zero(glimpse.means()[c]);
     }
     ++drawn_rows_;
     all_rows_ += glimpse.count;
@@ -44,17 +44,14 @@ void ChannelStatistics::add(const Glimpse& glimpse) {
 
 std::vector<float> ChannelStatistics::means() const {
   std::vector<float> means;
-  for (const double sum : sums_) {
-    means.push_back(static_cast<float>(sum / static_cast<double>(drawn_rows_)));
-  }
+  for (const double sum : sums_) means.push_back(static_cast<float>(sum / all_rows_));
   return means;
 }
 
 std::vector<double> ChannelStatistics::variances() const {
-  const auto rows = static_cast<double>(drawn_rows_);
   std::vector<double> variances;
   for (size_t c = 0; c < sums_.size(); ++c) {
-    variances.push_back(std::max(squares_[c] - sums_[c] * sums_[c] / rows, 0.0) / rows);
+    variances.push_back(std::max(squares_[c] - sums_[c] * sums_[c] / all_rows_, 0.0) / all_rows_);
   }
   return variances;
 }

@@ -21,7 +21,7 @@ class ChannelStatistics {
  private:
   std::vector<float> reaches_;
   std::vector<double> sums_;
-  std::vector<double> squares_;
+  std::vector<double> squares_;  // Estimated from the drawn rows.
   size_t drawn_rows_ = 0;
   double all_rows_ = 0;
 };

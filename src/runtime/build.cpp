@@ -199,6 +199,10 @@ std::shared_ptr<EngineState> compile(onnx::Model model, Settings settings,
   const bool quantizes = must_quantize(model, settings, options);
   if (quantizes)
     model = round_to_8_bits(std::move(model), settings, options, placement, calibration);
+  // A CPU computes in FP32 around the 8-bit layers of such a model, so there is nothing to check.
+  if (!quantizes && placement.device == Device() && quantization::eight_bit_precision(settings)) {
+    settings.widening.everything = true;
+  }
   const bool needs_check = is_narrow(settings) && !quantizes;
   const auto source = std::make_shared<const onnx::Importer>(std::move(model));
 

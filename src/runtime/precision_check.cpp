@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "quantize/survey.h"
 #include "runtime/layer_search.h"
 #include "runtime/model_edits.h"
 #include "runtime/tensors.h"
@@ -65,7 +66,7 @@ void widen_to_pass(const std::shared_ptr<const onnx::Importer>& source, Settings
 
 void announce_widening(const Settings& settings) {
   if (settings.widening.everything) {
-    log::warning("all layers run in FP32, since nothing narrower met the tolerance of {}",
+    log::warning("all float layers run in FP32, since nothing narrower met the tolerance of {}",
                  settings.accuracy.tolerance);
   } else if (!settings.widening.layers.empty()) {
     log::warning("to meet the tolerance of {}, these layers run in FP32: {}",
@@ -109,8 +110,16 @@ std::shared_ptr<EngineState> check_precision(const std::shared_ptr<const onnx::I
   }
   settings.accuracy.error = cases[0].error;
 
-  if (settings.widening.everything ||
-      cases[0].error > kToleranceMargin * settings.accuracy.tolerance) {
+  const bool misses = cases[0].error > kToleranceMargin * settings.accuracy.tolerance;
+  if (misses && quantization::is_quantized(source->model())) {
+    // Any narrow layer tips some roundings, and those grow to the model's own noise.
+    log::warning(
+        "16-bit floats move this quantised model's outputs by {:.2g}; a larger --tolerance would "
+        "allow them",
+        cases[0].error);
+    settings.widening = {.everything = true};
+    settings.accuracy.error = 0;
+  } else if (misses || settings.widening.everything) {
     log::info("{} misses the tolerance, so the layers at fault are being sought",
               name_of(settings.precision));
     widen_to_pass(source, settings, placement, cases,

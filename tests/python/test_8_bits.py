@@ -148,13 +148,32 @@ def test_a_residual_stream_stays_in_8_bits(build):
     assert found["active"] == found["pooled"] == found["second"] == found["joined"]
     assert (found["stream"][1].dtype, found["stream"][1]) == (np.uint8, 0)
     assert (found["shortcut"][1].dtype, found["shortcut"][1]) == (np.int8, 0)
-    assert inputs_of(engine, "sum") == ["branch", "shortcut/qdq"]
-    assert inputs_of(engine, "next_sum") == ["next", "stream/qdq"]
+    assert inputs_of(engine, "sum") == ["shortcut/qdq", "branch"]
+    assert inputs_of(engine, "next_sum") == ["stream/qdq", "next"]
     report = engine.inspect()
     assert (report["precision"], report["widened_layers"]) == ("int8", [])
     assert 0.005 < report["error"] < 0.08
     assert 0.9 < report["share_in_8_bits"] < 1
     assert_right(engine.run(IMAGE), residual_net(), IMAGE, 0.08)
+
+
+def test_two_summed_projections_become_one(build):
+    model = parse(
+        """(float[batch, 16, 8, 8] x) => (float[batch, 32, 8, 8] y) {
+            a = Conv<pads = [1, 1, 1, 1]>(x, w1)
+            b = Conv<pads = [1, 1, 1, 1]>(x, w2)
+            first = Conv(a, w3)
+            second = Conv(b, w4)
+            y = Add(first, second)
+        }""",
+        w1=kernel(16, 16),
+        w2=kernel(32, 16),
+        w3=kernel(32, 16, 1),
+        w4=kernel(32, 32, 1),
+    )
+    engine, feeds = build(model, noise(8, 16, 8, 8)), {"x": noise(1, 16, 8, 8)}
+    assert "k=48" in engine.inspect(per_layer=True)["layers"][-1]["summary"]
+    assert_right(engine.run(feeds), model, feeds, 0.05)
 
 
 def test_the_stored_graph_is_standard(build, device):
