@@ -9,9 +9,10 @@ import os
 import re
 import statistics
 import sys
+import time
 
 import ingot
-from cpu_timing import timed_calls
+from cpu_timing import PAUSE_SECONDS, timed_calls
 from reference import Reference, judge
 from sweep_cases import Graph, all_cases
 
@@ -22,17 +23,16 @@ def measure(graph: Graph, args: argparse.Namespace) -> tuple[float, float, bool]
     """The median milliseconds of Ingot and of ONNX Runtime, and whether they agree."""
     model, inputs = graph.model(), graph.inputs
     engine = ingot.build(model, device="cpu", threads=args.threads)
-    got = engine.run(inputs)
-    ours = timed_calls(lambda: engine.run(inputs), args.seconds)
-    if args.per_layer:
-        for layer in engine.benchmark(inputs, iterations=1, per_layer=True)["layers"]:
-            print(f"    {layer}")
-    # The session comes last and ends here, since its threads spin for long after a call.
     reference = Reference(model, args.threads)
-    want = reference.run(inputs)
+    agrees = judge(engine.run(inputs), reference.run(inputs), "fp32")[1]
     session = reference.session
-    theirs = timed_calls(lambda: session.run(None, inputs), args.seconds)
-    return statistics.median(ours), statistics.median(theirs), judge(got, want, "fp32")[1]
+    ours: list[float] = []
+    theirs: list[float] = []
+    for _ in range(args.rounds):
+        time.sleep(PAUSE_SECONDS if args.threads > 1 else 0)
+        ours += timed_calls(lambda: engine.run(inputs), args.seconds / args.rounds)
+        theirs += timed_calls(lambda: session.run(None, inputs), args.seconds / args.rounds)
+    return statistics.median(ours), statistics.median(theirs), agrees
 
 
 def main() -> int:
@@ -41,7 +41,7 @@ def main() -> int:
     add("pattern", nargs="?", default="", help="a regular expression that picks cases by title")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--seconds", type=float, default=0.2, help="how long to time each runtime on a case")
-    add("--per-layer", action="store_true", help="list Ingot's kernels")
+    add("--rounds", type=int, default=2, help="how many turns each runtime takes")
     args = parser.parse_args()
 
     print(f"{'case':36}{'ingot µs':>12}{'onnxruntime':>12}{'ratio':>8}")

@@ -351,11 +351,12 @@ class Selector {
     if (centred && expr.op == ScalarOp::Exp) {
       return fused(simd::Fused::SubExp, {values_[centred[0]], values_[centred[1]]});
     }
-    if (expr.op != ScalarOp::Mul) return kNoValue;
-    if (centred && is_splat(expr.args[1])) {
-      return fused(simd::Fused::SubMul,
+    if (centred && (expr.op == ScalarOp::Mul || expr.op == ScalarOp::Sub) &&
+        is_splat(expr.args[1])) {
+      return fused(expr.op == ScalarOp::Mul ? simd::Fused::SubMul : simd::Fused::SubSub,
                    {values_[centred[0]], values_[centred[1]], values_[expr.args[1]]});
     }
+    if (expr.op != ScalarOp::Mul) return kNoValue;
     const ValueId gated = fuse_gated(expr.args[0], expr.args[1]);
     return gated != kNoValue ? gated : fuse_gated(expr.args[1], expr.args[0]);
   }

@@ -85,6 +85,21 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
   }
 }
 
+/// The rows share the reading of each offset.
+template <class T>
+void gather_four_rows(const int64_t* offsets, int64_t columns, const View& from, const View& to,
+                      int64_t first, T fill) {
+  const std::array sources = {from.row<const T>(first), from.row<const T>(first + 1),
+                              from.row<const T>(first + 2), from.row<const T>(first + 3)};
+  const std::array targets = {to.row<T>(first), to.row<T>(first + 1), to.row<T>(first + 2),
+                              to.row<T>(first + 3)};
+  for (int64_t c = 0; c < columns; ++c) {
+    const int64_t offset = offsets[c];
+#pragma GCC unroll 4
+    for (int r = 0; r < 4; ++r) targets[r][c] = offset == kMasked ? fill : sources[r][offset];
+  }
+}
+
 }  // namespace
 
 class TileRun {
@@ -378,7 +393,11 @@ class TileRun {
                      const View& tile) {
     const int64_t columns = columns_;
     const T fill = fill_of<T>(access);
-    for (int64_t r = 0; r < rows_; ++r) {
+    int64_t r = 0;
+    if (access.has_scattered_columns() && !access.has(kRowCondition)) {
+      for (; r + 4 <= rows_; r += 4) gather_four_rows(offsets, columns, memory, tile, r, fill);
+    }
+    for (; r < rows_; ++r) {
       T* there = memory.row<T>(r);
       T* here = tile.row<T>(r);
       if (!there) {

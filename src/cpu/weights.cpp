@@ -47,8 +47,7 @@ Weights choose_method(const Binding& binding) {
   for (int64_t count = 2; count * shape.filters <= lanes; ++count) {
     if (shape.groups % count == 0) best.merged_groups = count;
   }
-  if (conv->x.shape.size() != 4 || shape.groups != 1 ||
-      std::min(shape.channels, shape.filters) < lanes) {
+  if (conv->x.shape.size() != 4 || std::min(shape.channels, shape.filters) < lanes) {
     return best;
   }
   for (const simd::WinogradScheme& scheme : simd::contractions().winograd) {
@@ -88,14 +87,20 @@ void pack_winograd(const float* from, const simd::WinogradScheme& scheme, const 
                    int threads, float* to) {
   const int64_t width = simd::contractions().panel_width;
   const int64_t depth = 9 * points.depth;
-  parallel_for(divide_up(points.columns, width), threads, [&](int64_t panel) {
-    const int64_t column = panel * width;
+  const int64_t panels = divide_up(points.columns, width);
+  const int64_t matrices = scheme.weights * scheme.weights;
+  const int64_t matrix_floats = panel_floats(points.columns, points.depth);
+  parallel_for(points.count / matrices * panels, threads, [&](int64_t task) {
+    const int64_t group = task / panels;
+    const int64_t column = task % panels * width;
     const int64_t columns = std::min(width, points.columns - column);
     const int64_t tap_floats = panel_floats(columns, points.depth);
     const auto taps = std::make_unique_for_overwrite<float[]>(9 * tap_floats);
-    pack_panels(from + column * depth, depth, 1, columns, depth, taps.get());
-    scheme.filter(taps.get(), tap_floats, to + column * points.depth,
-                  panel_floats(points.columns, points.depth), tap_floats);
+    pack_panels(from + (group * points.columns + column) * depth, depth, 1, columns, depth,
+                taps.get());
+    scheme.filter(taps.get(), tap_floats,
+                  to + group * matrices * matrix_floats + column * points.depth, matrix_floats,
+                  tap_floats);
   });
 }
 
@@ -182,7 +187,8 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
     const int64_t groups = conv->attributes.groups / merged;
     stack = {groups, shape[0] / groups, size / shape[0] * merged};
   }
-  if (scheme) stack = {scheme->weights * scheme->weights, shape[0], shape.back()};
+  if (scheme)
+    stack = {stack.count * scheme->weights * scheme->weights, stack.columns, shape.back()};
 
   const int64_t floats =
       method == Method::Depthwise ? size : stack.count * panel_floats(stack.columns, stack.depth);
@@ -190,20 +196,20 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
       method != Method::Depthwise && merged == 1 &&
       PairedPanels::may_pay(stack, rows_of(binding, scheme), binding.threads, scheme != nullptr);
   const PairedPanels paired(stack);
-  const auto holding = [&](std::shared_ptr<void> data) {
+  const auto holding = [&](std::shared_ptr<void> data, bool tried_pairs) {
     weights.data = std::static_pointer_cast<const float>(std::move(data));
-    if (tries_pairs) weights.paired = paired.found_in(weights.data.get());
+    if (tried_pairs) weights.paired = paired.found_in(weights.data.get());
     return weights;
   };
 
-  const std::array<int64_t, 6> layout = {static_cast<int64_t>(method),
-                                         scheme ? scheme->points : 0,
-                                         stack.count,
-                                         stack.columns,
-                                         merged,
-                                         tries_pairs};
+  const std::array<int64_t, 5> layout = {static_cast<int64_t>(method), scheme ? scheme->points : 0,
+                                         stack.count, stack.columns, merged};
   const uint64_t key = hash_bytes(layout.data(), sizeof layout, operand.constant->fingerprint);
-  if (auto found = find(key)) return holding(std::move(found));
+  // The choice of pairs is not worth a second copy.
+  for (const bool tried_pairs : {tries_pairs, !tries_pairs}) {
+    if (auto found = find(hash_mix(key, tried_pairs)))
+      return holding(std::move(found), tried_pairs);
+  }
 
   const ir::Value transposed = conv ? nullptr : transposed_matrix(operand.constant, stack);
   Tensor values = evaluate(transposed ? transposed : operand.constant);
@@ -222,7 +228,7 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
     pack_winograd(from, *scheme, stack, threads, data.get());
   }
   if (tries_pairs) paired.convert(data.get(), threads);
-  return holding(insert(key, data, taken * sizeof(float)));
+  return holding(insert(hash_mix(key, tries_pairs), data, taken * sizeof(float)), tries_pairs);
 }
 
 std::shared_ptr<const narrow::Weights> WeightStore::packed_narrow(const Binding& binding,

@@ -18,7 +18,7 @@ struct Weights {
   enum class Method : uint8_t {
     Gemm,       // Panels, for each batch or group.
     Depthwise,  // [tap][channel]
-    Winograd,   // Panels, for each transformed weight.
+    Winograd,   // Panels, for each group and transformed weight.
   };
   Method method;
   const simd::WinogradScheme* scheme = nullptr;

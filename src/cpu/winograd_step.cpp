@@ -22,7 +22,8 @@ std::vector<int64_t> tile_starts(const ConvShape::Axis& axis, int64_t side) {
 }
 
 /// A task transforms some tiles of the input, multiplies at each point by the weights of some
-/// filters, and transforms the products back, all within its own scratch memory.
+/// filters, and transforms the products back, all within its own scratch memory. A block's `outer`
+/// is its group.
 class WinogradStep final : public Step {
  public:
   WinogradStep(const Binding& binding, const Weights& weights)
@@ -54,8 +55,12 @@ class WinogradStep final : public Step {
   void run(Frame& frame) const override {
     const int64_t down = divide_up(tiles_, block_tiles_);
     const int64_t across = pieces(shape_.filters, block_filters_);
-    parallel_for(down * across, threads_, [&](int64_t task, int slot) {
-      Tile block{.row = task % down * block_tiles_, .column = task / down * block_filters_};
+    // Neighbouring groups share cache lines, so they follow one another.
+    parallel_for(down * across * shape_.groups, threads_, [&](int64_t task, int slot) {
+      const int64_t place = task / shape_.groups;
+      Tile block{.outer = task % shape_.groups,
+                 .row = place % down * block_tiles_,
+                 .column = place / down * block_filters_};
       block.rows = std::min(block_tiles_, tiles_ - block.row);
       block.columns = piece_from(block.column, shape_.filters, block_filters_);
       std::byte* scratch = frame.scratch_of(slot);
@@ -63,7 +68,7 @@ class WinogradStep final : public Step {
         count = piece_from(channel, shape_.channels, block_channels_);
         transform_input(frame, scratch, block, channel, count);
         simd::Lookahead lookahead;
-        if (count == shape_.channels) look_ahead(lookahead, frame, block);
+        if (count == shape_.channels && shape_.groups == 1) look_ahead(lookahead, frame, block);
         multiply(scratch, block, channel, count, lookahead);
       }
       transform_output(frame, scratch, block);
@@ -102,7 +107,7 @@ class WinogradStep final : public Step {
       return static_cast<double>(points_ * shape_.channels) *
              (m * n / (2 * lanes) + m * (paired_ ? 6 : 4) / lanes + n * 0.3);
     };
-    threads_ = binding.threads_for(cycles_of(tiles_, shape_.filters));
+    threads_ = binding.threads_for(cycles_of(shape_.groups * tiles_, shape_.filters));
     block_channels_ =
         paired_ ? paired_->block_depth() : even_piece(shape_.channels, kMostChannels, 16);
     // The larger the weights, the more tiles it takes to pay for fetching them.
@@ -117,7 +122,8 @@ class WinogradStep final : public Step {
       for (int64_t j = filter_cuts; j < filter_cuts + threads_; ++j) {
         const int64_t tiles = std::min(tiles_, round_up(divide_up(tiles_, i), patch_rows()));
         const int64_t filters = round_up(divide_up(shape_.filters, j), simd_.panel_width);
-        const int64_t tasks = divide_up(tiles_, tiles) * pieces(shape_.filters, filters);
+        const int64_t tasks =
+            shape_.groups * divide_up(tiles_, tiles) * pieces(shape_.filters, filters);
         const double cycles =
             static_cast<double>(divide_up(tasks, threads_)) * cycles_of(tiles, filters);
         if (cycles < least) {
@@ -143,8 +149,8 @@ class WinogradStep final : public Step {
     std::array<const float*, kMostPoints * kMostPoints> pixels;
     for (int64_t t = 0; t < block.rows; ++t) {
       const Corner corner = corner_of(block.row + t);
-      const float* image =
-          shape_.input.data(frame) + corner.image * shape_.input.strides[0] + channel;
+      const float* image = shape_.input.data(frame) + corner.image * shape_.input.strides[0] +
+                           block.outer * shape_.channels + channel;
       const int64_t left = x.source(corner.x, 0);
       const int64_t spacing = x.dilation * x.pitch;
       int64_t begin = 0;
@@ -208,12 +214,13 @@ class WinogradStep final : public Step {
                           .lookahead = lookahead.empty() ? nullptr : &lookahead};
     for (const auto& [weight, point] : products_order_) {
       product.a = {piece_at<float>(scratch, inputs_) + point * input_stride_, channels};
-      product.b = weights_ + weight * matrix_floats + block.column * shape_.channels;
+      const int64_t matrix = block.outer * scheme_.weights * scheme_.weights + weight;
+      product.b = weights_ + matrix * matrix_floats + block.column * shape_.channels;
       product.next_b = product.b + matrix_floats + channel * simd_.panel_width;
       product.c = {piece_at<float>(scratch, products_) + point * product_stride_, block.columns};
       if (channel > 0) product.addends[0] = {product.c.data, product.c.stride};
       if (paired_) {
-        paired_->multiply(product, weight, block.column, piece_at<float>(scratch, balanced_));
+        paired_->multiply(product, matrix, block.column, piece_at<float>(scratch, balanced_));
       } else {
         simd_.multiply(product);
       }
@@ -222,7 +229,8 @@ class WinogradStep final : public Step {
 
   void transform_output(Frame& frame, std::byte* scratch, const Tile& block) const {
     const auto& [y, x] = std::tie(shape_.y, shape_.x);
-    PixelEpilogue::Writer writer(*epilogue_, frame, scratch, block.column, block.columns);
+    PixelEpilogue::Writer writer(*epilogue_, frame, scratch,
+                                 block.outer * shape_.filters + block.column, block.columns);
     std::array<int64_t, PixelEpilogue::kMaxPixels> rows;
     for (int64_t t = 0; t < block.rows; ++t) {
       const Corner corner = corner_of(block.row + t);

@@ -16,6 +16,8 @@
 #include <system_error>
 #include <thread>
 
+#include "support/seating.h"
+
 #include "support/serial_scope.h"
 
 namespace ingot {
@@ -138,13 +140,21 @@ class alignas(64) Worker {
   void dismiss() {
     State offered = State::Offered;
     if (state_.compare_exchange_strong(offered, State::Idle)) return;
-    await(State::Finished, caller_sleeps_);
+    while (!spin_for(State::Finished)) sleep_unless(State::Finished, caller_sleeps_);
     state_.store(State::Idle, std::memory_order_release);
   }
 
-  [[noreturn]] void serve() {
-    for (;;) {
-      await(State::Offered, worker_sleeps_);
+  [[noreturn]] void serve(Seating& seating, int index) {
+    for (std::chrono::steady_clock::time_point last_move{};;) {
+      seating.keep_apart(index, last_move);
+      while (!spin_for(State::Offered)) {
+        seating.keep_apart(index, last_move);
+        {
+          const Pin stay(sched_getcpu());
+          sleep_unless(State::Offered, worker_sleeps_);
+        }
+        seating.keep_apart(index, last_move);
+      }
       State offered = State::Offered;
       if (!state_.compare_exchange_strong(offered, State::Working)) continue;
       job_->work(slot_);
@@ -156,12 +166,15 @@ class alignas(64) Worker {
  private:
   enum class State : int { Idle, Hired, Offered, Working, Finished };
 
-  void await(State wanted, std::atomic<bool>& sleeps) {
-    while (!spin_until([&] { return state_.load(std::memory_order_acquire) == wanted; })) {
-      sleeps = true;
-      if (const State seen = state_; seen != wanted) state_.wait(seen);
-      sleeps = false;
-    }
+  bool spin_for(State wanted) const {
+    return spin_until([&] { return state_.load(std::memory_order_acquire) == wanted; });
+  }
+
+  /// Until the state changes.
+  void sleep_unless(State wanted, std::atomic<bool>& sleeps) {
+    sleeps = true;
+    if (const State seen = state_; seen != wanted) state_.wait(seen);
+    sleeps = false;
   }
 
   std::atomic<State> state_ = State::Idle;
@@ -185,6 +198,7 @@ class Pool {
 
   void run(Job& job, int threads) {
     if (size_ < threads - 1) grow(threads - 1);
+    seating_.note_caller();
     std::array<Worker*, kMaxThreads> hired;
     int count = 0;
     for (int i = 0, size = size_; i < size && count < threads - 1; ++i) {
@@ -198,7 +212,9 @@ class Pool {
   void grow(int size) {
     const std::scoped_lock lock(growing_);
     try {
-      for (; size_ < size; ++size_) std::thread(&Worker::serve, &workers_[size_]).detach();
+      for (; size_ < size; ++size_) {
+        std::thread(&Worker::serve, &workers_[size_], std::ref(seating_), size_.load()).detach();
+      }
     } catch (const std::system_error&) {
       // The process may start no more threads. Those that exist do the work.
     }
@@ -207,6 +223,7 @@ class Pool {
   std::array<Worker, kMaxThreads> workers_;
   std::atomic<int> size_ = 0;
   std::mutex growing_;
+  alignas(64) Seating seating_;
 };
 
 }  // namespace

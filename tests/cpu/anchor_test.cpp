@@ -123,6 +123,7 @@ TEST(CpuAnchors, ConvolvesByWinograd) {
   expect_conv("winograd4", {1, 15, 16, 32}, {40, 3, 3, 32}, 1, 2, 2);
   expect_conv("winograd", {1, 14, 14, 261}, {17, 3, 3, 261}, 1, 1, 0);
   expect_conv("winograd4", {1, 24, 29, 48}, {50, 3, 3, 48}, 2, 1, 1);
+  expect_conv("winograd4", {1, 12, 11, 72}, {75, 3, 3, 24}, 1, 1, 1, 3);
   expect_conv("winograd2", {12, 2, 2, 64}, {64, 3, 3, 64}, 1, 1, 1);
 }
 
@@ -152,7 +153,8 @@ TEST_F(CpuPairs, EachResultIsAccurateAtAnyScale) {
   };
   const Tensor weights = random_tensor(DType::F32, {kSize, kSize}, 1);
   const Tensor x = random_tensor(DType::F32, {kRows, kSize}, 2);
-  const std::vector<double> plain = to_reals(interpret(product_by(weights, kRows), std::vector{x})[0]);
+  const std::vector<double> plain =
+      to_reals(interpret(product_by(weights, kRows), std::vector{x})[0]);
   for (int64_t k = 0; k < kSize; ++k) {
     for (int64_t c = 0; c < kSize; ++c)
       weights.values<float>()[c * kSize + k] *= scale_of(c) / scale_of(k);

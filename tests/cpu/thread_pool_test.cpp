@@ -65,5 +65,16 @@ TEST(ThreadPool, WorksInAForkedChild) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(ThreadPool, TasksMayUseEveryCpuAfterTheWorkersHaveSlept) {
+  const int cpus = available_threads();
+  for (int round = 0; round < 3; ++round) {
+    parallel_for(8, 4, [&](int64_t) {
+      EXPECT_EQ(available_threads(), cpus);
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
 }  // namespace
 }  // namespace ingot

@@ -294,6 +294,7 @@ HWY_INLINE Vector hard_swish(Vector a, Vector b, Vector c) {
 }
 HWY_INLINE Vector leaky(Vector a, Vector b) { return hn::IfThenElse(a < splat(0), a * b, a); }
 HWY_INLINE Vector subtract_multiply(Vector a, Vector b, Vector c) { return (a - b) * c; }
+HWY_INLINE Vector subtract_both(Vector a, Vector b, Vector c) { return a - b - c; }
 HWY_INLINE Vector subtract_exp(Vector a, Vector b, bool /*ahead*/) { return exp(a - b); }
 
 /// A softmax has the time to fetch the rows that follow these.
@@ -321,6 +322,7 @@ MapFunction fused_for_target(Fused op) {
     case Fused::HardSwish: return map_known<hard_swish, F32, X, S, S>;
     case Fused::Leaky: return MapAny<leaky, F32, X>::run<F32>;
     case Fused::SubMul: return map_known<subtract_multiply, F32, X, S, S>;
+    case Fused::SubSub: return map_known<subtract_both, F32, X, S, S>;
     case Fused::SubExp: return subtract_exp_rows;
     case Fused::Blend2: return map_known<blend2, F32, X, S, X, S>;
     case Fused::Blend4: return map_known<blend4, F32, X, S, X, S, X, S, X, S>;

@@ -76,14 +76,19 @@ struct PairedKernel {
     }
     const float* b = patch.b;
     const char*& prefetch = patch.prefetch;
-    const int64_t prefetch_step = patch.prefetch_step * 4;  // It comes a quarter as often.
+    const int64_t step = patch.prefetch_step;
     for (const float* end = b + paired_terms(product.depth) * kWidth; b != end;
          a += kRows * kLanes) {
       INGOT_UNROLL
       for (int k = 0; k + 4 <= kLanes; k += 4, b += 4 * kWidth) {
         if (k * kVectors % 16 == 0) {
           __builtin_prefetch(prefetch, 0, 2);
-          prefetch += prefetch_step;
+          // One a line is enough, since here every instruction takes time.
+          if (HWY_UNLIKELY(step > 16)) {
+            INGOT_UNROLL
+            for (int i = 1; i < 4; ++i) __builtin_prefetch(prefetch + i * step, 0, 2);
+          }
+          prefetch += 4 * step;
         }
         pair(sums, a + k, b);
         single(sums, a + k + 2, b + 2 * kWidth);

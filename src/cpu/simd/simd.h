@@ -39,6 +39,7 @@ enum class Fused : uint8_t {
   HardSwish,  // a * clamp(a * b + c, 0, 1), where b and c are splats
   Leaky,      // a < 0 ? a * b : a, where a is no splat
   SubMul,     // (a - b) * c, where b and c are splats
+  SubSub,     // a - b - c, likewise
   SubExp,     // exp(a - b), where b is a splat
   Blend2,     // a * b + c * d, where b and d are splats
   Blend4,     // Likewise, of four products.
