@@ -43,8 +43,6 @@ class Pipeline {
         make_image_(vision::recycling_maker(2 * batch_size_ + network.threads())) {}
 
   void work() {
-    std::optional<SerialScope> serial;
-    if (network_.on_gpu() && !is_one_batch()) serial.emplace();
     try {
       for (size_t index = 0; (index = next_++) < files_.size();) process(decode(index));
     } catch (...) {
@@ -54,7 +52,21 @@ class Pipeline {
   }
 
  private:
-  bool is_one_batch() const { return files_.size() <= batch_size_; }
+  size_t batches() const { return (files_.size() + batch_size_ - 1) / batch_size_; }
+
+  /// Whether each worker keeps to its own core. That spares the CPU all waiting between kernels,
+  /// but takes an arena for each, and enough batches to keep all busy to the end.
+  bool suits_side_by_side(const PlacedImage& picture) const {
+    constexpr size_t kMostArenaBytes = size_t{1} << 30;
+    constexpr size_t kFewestBatchesEach = 8;
+    const size_t workers = network_.threads();
+    if (network_.on_gpu()) return batches() > 1;
+    if (!network_.input().has_one_size() || batches() < kFewestBatchesEach * workers) return false;
+    const NamedShapes shapes{
+        {network_.input().info().name,
+         network_.input().shape(picture.placement, static_cast<int64_t>(batch_size_))}};
+    return network_.engine().footprint(shapes).context_bytes * workers <= kMostArenaBytes;
+  }
 
   /// Gives the batch that this file completes, or an empty one.
   Batch decode(size_t index) {
@@ -75,10 +87,14 @@ class Pipeline {
   void process(const Batch& batch) {
     if (batch.pictures.empty()) return;
     reporting_errors(batch.indices, [&] {
+      std::call_once(deciding_, [&] { is_side_by_side_ = suits_side_by_side(batch.pictures[0]); });
+      std::optional<SerialScope> serial;
+      if (is_side_by_side_) serial.emplace();
       // A short batch is filled up, since another shape might need another plan.
       const std::vector<Prediction> predictions =
-          network_.run(batch.pictures, static_cast<int64_t>(batch_size_),
-                       is_one_batch() ? network_.threads() : 1);
+          network_.run(batch.pictures, {.least_batch = static_cast<int64_t>(batch_size_),
+                                        .threads = batches() == 1 ? network_.threads() : 1,
+                                        .turn = is_side_by_side_ ? nullptr : &turn_});
       for (size_t i = 0; i < predictions.size(); ++i) {
         reporting_errors({&batch.indices[i], 1}, [&] {
           on_result_(batch.indices[i], batch.pictures[i].image, predictions[i]);
@@ -109,6 +125,10 @@ class Pipeline {
   vision::ImageMaker make_image_;
   std::atomic<size_t> next_ = 0;
 
+  std::once_flag deciding_;
+  bool is_side_by_side_ = false;
+  std::mutex turn_;
+
   std::mutex mutex_;
   Batch open_;
   size_t decoded_ = 0;
@@ -120,7 +140,7 @@ VisionModel::VisionModel(Engine engine) : network_(std::make_shared<Network>(std
 
 Prediction VisionModel::predict(const Image& image) const {
   const PlacedImage picture{image, network_->input().place(image)};
-  return network_->run({&picture, 1}, 1, network_->threads())[0];
+  return network_->run({&picture, 1}, {.threads = network_->threads()})[0];
 }
 
 void VisionModel::predict_files(std::span<const std::filesystem::path> files,

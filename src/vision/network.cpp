@@ -94,17 +94,17 @@ void Network::prepare() {
 
 /// Spare entries of a batch repeat the first picture, which is surely a valid input.
 std::vector<Tensor> Network::run_from_host(std::span<const PlacedImage> pictures,
-                                           const Shape& shape, int threads) {
+                                           const Shape& shape, const Manner& manner) const {
   const Tensor batch(input_.info().dtype, shape);
   for (int64_t i = 0; i < shape[0]; ++i) {
     if (i < std::ssize(pictures)) {
-      input_.write(pictures[i].image, pictures[i].placement, batch, i, threads);
+      input_.write(pictures[i].image, pictures[i].placement, batch, i, manner.threads);
     } else {
       std::memcpy(entry_of(batch, i), batch.data(), batch.bytes() / shape[0]);
     }
   }
-  // One call uses all the cores, and each more in flight would need an arena.
-  const std::scoped_lock turn(cpu_turn_);
+  const auto turn =
+      manner.turn != nullptr ? std::unique_lock(*manner.turn) : std::unique_lock<std::mutex>();
   return engine_.run(std::span(&batch, 1));
 }
 
@@ -182,18 +182,17 @@ Outputs Network::outputs_at(std::span<const Tensor> results, int64_t batch, int6
   return outputs;
 }
 
-std::vector<Prediction> Network::run(std::span<const PlacedImage> pictures, int64_t least_batch,
-                                     int threads) {
+std::vector<Prediction> Network::run(std::span<const PlacedImage> pictures, const Manner& manner) {
   const int64_t batch =
-      std::max({input_.info().shape[0].extent, least_batch, std::ssize(pictures)});
+      std::max({input_.info().shape[0].extent, manner.least_batch, std::ssize(pictures)});
   const Shape shape = input_.shape(pictures[0].placement, batch);
   const std::vector<Tensor> results =
-      uses_graphs_only() ? run_on_device(pictures, shape) : run_from_host(pictures, shape, threads);
+      uses_graphs_only() ? run_on_device(pictures, shape) : run_from_host(pictures, shape, manner);
   std::vector<Prediction> predictions;
   for (const PlacedImage& picture : pictures) {
     auto outputs = std::make_shared<Outputs>(outputs_at(results, batch, std::ssize(predictions)));
     outputs->placement = picture.placement;
-    outputs->threads = threads;
+    outputs->threads = manner.threads;
     predictions.emplace_back(std::move(outputs));
   }
   return predictions;

@@ -11,6 +11,15 @@ struct PlacedImage {
   Placement placement;
 };
 
+struct Manner {
+  /// A shorter batch is filled up.
+  int64_t least_batch = 1;
+  /// For the host's work on pixels.
+  int threads = 1;
+  /// If given, it is held while the CPU runs the network.
+  std::mutex* turn = nullptr;
+};
+
 /// An engine with what runs before and after it. Safe from many threads.
 class Network : public std::enable_shared_from_this<Network> {
  public:
@@ -31,15 +40,14 @@ class Network : public std::enable_shared_from_this<Network> {
 
   /// Compiles the routines that the engine's outputs suit.
   void prepare();
-  /// Runs pictures that give inputs of one size, in a batch of at least `least_batch`.
-  std::vector<Prediction> run(std::span<const PlacedImage> pictures, int64_t least_batch,
-                              int threads);
+  /// Runs pictures that give inputs of one size.
+  std::vector<Prediction> run(std::span<const PlacedImage> pictures, const Manner& manner);
 
  private:
   struct Lane;
 
   std::vector<Tensor> run_from_host(std::span<const PlacedImage> pictures, const Shape& shape,
-                                    int threads);
+                                    const Manner& manner) const;
   std::vector<Tensor> run_on_device(std::span<const PlacedImage> pictures, const Shape& shape);
   std::vector<Tensor> run_lane(Lane& lane, const Tensor& batch);
   Outputs outputs_at(std::span<const Tensor> results, int64_t batch, int64_t index);
@@ -49,7 +57,6 @@ class Network : public std::enable_shared_from_this<Network> {
   Fitting fitting_;
   Routines routines_;
   LatestTables<MapKey> map_tables_;
-  std::mutex cpu_turn_;
   Pool<Lane> lanes_;
   Pool<Slots> results_;
 };
