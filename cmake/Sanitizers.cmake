@@ -14,6 +14,10 @@ elseif(INGOT_SANITIZE STREQUAL address)
   set_property(SOURCE ${sources} src/runtime/engine_file.cpp src/runtime/settings.cpp
                       src/runtime/npy.cpp src/quantize/ranges.cpp src/vision/netpbm.cpp
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  # These spend little time in the tests, and much in the optimiser.
+  foreach(target ingot_cuda ingot_cli)
+    target_compile_options(${target} PRIVATE -O0)
+  endforeach()
   target_link_libraries(fuzzer PRIVATE -fsanitize=fuzzer)
 elseif(INGOT_SANITIZE)
   message(FATAL_ERROR "INGOT_SANITIZE must be address or thread")
