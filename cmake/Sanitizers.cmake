@@ -15,7 +15,7 @@ elseif(INGOT_SANITIZE STREQUAL address)
                       src/runtime/npy.cpp src/quantize/ranges.cpp src/vision/netpbm.cpp
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   # These spend little time in the tests, and much in the optimiser.
-  foreach(target ingot_cuda ingot_cli)
+  foreach(target ingot_cuda ingot_runtime ingot_vision ingot_cli)
     target_compile_options(${target} PRIVATE -O0)
   endforeach()
   target_link_libraries(fuzzer PRIVATE -fsanitize=fuzzer)

@@ -10,7 +10,7 @@ namespace ingot {
 
 struct QueueOptions {
   /// Contexts for each engine. One's copies overlap another's kernels.
-  int contexts = 3;
+  int contexts = 4;
   /// Requests that may wait. With that many, `submit` blocks.
   int capacity = 64;
   /// Requests are joined along their first axis up to this extent, which is right only if the

@@ -24,7 +24,7 @@ class Queue:
         self,
         engines: _native.Engine | Sequence[_native.Engine],
         *,
-        contexts: int = 3,
+        contexts: int = 4,
         capacity: int = 64,
         max_batch_size: int | None = None,
         max_delay_ms: float = 1.0,

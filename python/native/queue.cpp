@@ -18,27 +18,62 @@ struct EngineQueue {
         engine(engines[0]) {}
 };
 
+/// Python would otherwise make and unmap a thread's state for each callback, which takes longer
+/// than a small model does.
+class LastingThreadState {
+ public:
+  LastingThreadState() = default;
+  LastingThreadState(const LastingThreadState&) = delete;
+  LastingThreadState& operator=(const LastingThreadState&) = delete;
+  ~LastingThreadState() {
+    if (!nb::is_alive()) return;
+    PyEval_RestoreThread(state_);
+    PyGILState_Release(before_);
+  }
+
+ private:
+  PyGILState_STATE before_ = PyGILState_Ensure();
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+/// All of a request that takes the GIL to let go, so that taking it once is enough.
+struct Held {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::shared_ptr<PyObject> given_outputs;
+  std::shared_ptr<PyObject> done;
+};
+
+std::vector<Tensor> without_owners(std::span<const Tensor> tensors) {
+  std::vector<Tensor> views;
+  for (const Tensor& x : tensors) views.emplace_back(x.dtype(), x.shape(), x.data(), x.device());
+  return views;
+}
+
 /// `done` gets a function that gives the outputs or raises, which lets nanobind translate errors.
 void submit(EngineQueue& self, nb::handle inputs, nb::handle outputs, nb::handle done) {
-  std::vector<Tensor> tensors = to_tensors(inputs, self.engine.inputs(), Use::Input);
-  std::vector<Tensor> results;
-  if (!outputs.is_none()) results = to_tensors(outputs, self.engine.outputs(), Use::Output);
-  Queue::Callback callback = [engine = self.engine, given = share(outputs), held = share(done)](
-                                 const std::vector<Tensor>& computed,
-                                 const std::exception_ptr& error) {
+  const auto held = std::make_shared<Held>(to_tensors(inputs, self.engine.inputs(), Use::Input),
+                                           std::vector<Tensor>(), share(outputs), share(done));
+  if (!outputs.is_none()) held->outputs = to_tensors(outputs, self.engine.outputs(), Use::Output);
+  Queue::Callback callback = [engine = self.engine, held](const std::vector<Tensor>& computed,
+                                                          const std::exception_ptr& error) {
+    thread_local const LastingThreadState state;
     const nb::gil_scoped_acquire gil;
+    const Held request = std::move(*held);
     try {
-      nb::handle(held.get())(nb::cpp_function([&]() -> nb::object {
+      nb::handle(request.done.get())(nb::cpp_function([&]() -> nb::object {
         if (error) std::rethrow_exception(error);
-        if (given.get() != Py_None) return nb::borrow(given.get());
+        if (request.given_outputs.get() != Py_None) return nb::borrow(request.given_outputs.get());
         return to_arrays(engine.outputs(), computed);
       }));
     } catch (nb::python_error& raised) {
       raised.discard_as_unraisable("a callback of ingot.Queue");
     }
   };
-  without_gil(
-      [&] { self.queue.submit(std::move(tensors), std::move(results), std::move(callback)); });
+  without_gil([&] {
+    self.queue.submit(without_owners(held->inputs), without_owners(held->outputs),
+                      std::move(callback));
+  });
 }
 
 }  // namespace

@@ -1,10 +1,12 @@
 """The throughput queue."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
-from runtime_models import assert_right, lookup, noise, parse, perceptron
+from runtime_models import assert_right, lookup, noise, parse, perceptron, save
 
 import ingot
 
@@ -73,3 +75,19 @@ def test_requests_bring_outputs_and_device_tensors(device):
     assert isinstance(misfit.exception(), ingot.InputError)
     for future in joined:
         assert_right(future.result(), model, feeds)
+
+
+def test_a_queue_may_be_left_open_or_dropped_by_its_own_callback(tmp_path):
+    save(lookup(), tmp_path / "model.onnx")
+    script = """if True:
+        import numpy as np, ingot
+        engine = ingot.build("model.onnx", device="cpu")
+        dropped, left = [ingot.Queue(engine, max_batch_size=9, max_delay_ms=50)], ingot.Queue(engine)
+        future = dropped[0].submit([np.array([1])])
+        future.add_done_callback(lambda _: dropped.clear())
+        future.result()
+        for _ in range(100):
+            left.submit([np.array([1])]).add_done_callback(lambda _: print(end="."))
+    """
+    line = [sys.executable, "-c", script]
+    assert subprocess.check_output(line, cwd=tmp_path, timeout=60) == b"." * 100
