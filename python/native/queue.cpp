@@ -1,6 +1,10 @@
 #include <ingot/queue.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
+#include <optional>
+#include <utility>
+
 #include "bindings.h"
 
 namespace ingot::python {
@@ -18,23 +22,45 @@ struct EngineQueue {
         engine(engines[0]) {}
 };
 
-/// Python would otherwise make and unmap a thread's state for each callback, which takes longer
-/// than a small model does.
-class LastingThreadState {
+/// Threads that closed their own queue from a callback, so that nothing joins them.
+std::atomic<int> unjoined_threads = 0;
+
+/// Keeps Python's state for one of a queue's threads. Making and unmapping it for each callback
+/// takes longer than a small model does.
+class WorkerState {
  public:
-  LastingThreadState() = default;
-  LastingThreadState(const LastingThreadState&) = delete;
-  LastingThreadState& operator=(const LastingThreadState&) = delete;
-  ~LastingThreadState() {
-    if (!nb::is_alive()) return;
+  explicit WorkerState(const EngineQueue* queue) : queue_(queue) {}
+  WorkerState(const WorkerState&) = delete;
+  WorkerState& operator=(const WorkerState&) = delete;
+  ~WorkerState() {
     PyEval_RestoreThread(state_);
     PyGILState_Release(before_);
+    if (is_unjoined_ && --unjoined_threads == 0) unjoined_threads.notify_all();
+  }
+
+  void note_closing(const EngineQueue* queue) {
+    if (queue == queue_ && !std::exchange(is_unjoined_, true)) ++unjoined_threads;
   }
 
  private:
+  const EngineQueue* queue_;
+  bool is_unjoined_ = false;
   PyGILState_STATE before_ = PyGILState_Ensure();
   PyThreadState* state_ = PyEval_SaveThread();
 };
+
+thread_local std::optional<WorkerState> this_worker;
+
+void close_queue(EngineQueue& self) {
+  if (this_worker) this_worker->note_closing(&self);
+  without_gil([&] { self.queue.close(); });
+}
+
+/// A thread that wants the GIL after Python has ended would abort the process.
+void await_unjoined_threads() {
+  const nb::gil_scoped_release release;
+  while (const int count = unjoined_threads) unjoined_threads.wait(count);
+}
 
 /// All of a request that takes the GIL to let go, so that taking it once is enough.
 struct Held {
@@ -55,9 +81,10 @@ void submit(EngineQueue& self, nb::handle inputs, nb::handle outputs, nb::handle
   const auto held = std::make_shared<Held>(to_tensors(inputs, self.engine.inputs(), Use::Input),
                                            std::vector<Tensor>(), share(outputs), share(done));
   if (!outputs.is_none()) held->outputs = to_tensors(outputs, self.engine.outputs(), Use::Output);
-  Queue::Callback callback = [engine = self.engine, held](const std::vector<Tensor>& computed,
-                                                          const std::exception_ptr& error) {
-    thread_local const LastingThreadState state;
+  Queue::Callback callback = [engine = self.engine, queue = &self, held](
+                                 const std::vector<Tensor>& computed,
+                                 const std::exception_ptr& error) {
+    if (!this_worker) this_worker.emplace(queue);
     const nb::gil_scoped_acquire gil;
     const Held request = std::move(*held);
     try {
@@ -82,7 +109,8 @@ void bind_queue(nb::module_& module) {
   nb::class_<EngineQueue>(module, "Queue")
       .def(nb::init<const std::vector<Engine>&, int, int, int64_t, int64_t>())
       .def("submit", submit, nb::arg(), nb::arg().none(), nb::arg())
-      .def("close", [](EngineQueue& self) { without_gil([&] { self.queue.close(); }); });
+      .def("close", close_queue);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(await_unjoined_threads));
 }
 
 }  // namespace ingot::python
