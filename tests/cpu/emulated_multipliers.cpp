@@ -64,6 +64,10 @@ struct Tiles {
   static void end() { is_configured = false; }
 
   template <int kTile>
+  static void zero() {
+    tiles[kTile] = {};
+  }
+  template <int kTile>
   static void load(const void* from, int64_t stride) {
     EXPECT_TRUE(is_configured);
     for (int r = 0; r < 16; ++r) {

@@ -49,12 +49,12 @@ def test_padded_convolution_at_any_size(groups, weight_type):
 def test_qlinear_convolution_with_every_zero_point():
     model = parse(
         """g (uint8[1, 16, 19, 18] x) => (uint8[1, 24, 19, 18] y) {
-            y = QLinearConv<pads = [1, 1, 1, 1]>(x, step, zero, weights, step, skew, coarse, zero, bias)
+            y = QLinearConv<pads = [1, 1, 1, 1]>(x, step, zero, w, step, skew, coarse, zero, bias)
         }""",
         opset=21,
         step=np.float32(1 / 64),
         zero=np.uint8(120),
-        weights=levels(np.uint8, 24, 16, 3, 3),
+        w=levels(np.uint8, 24, 16, 3, 3),
         skew=np.uint8(131),
         coarse=np.float32(1 / 2),
         bias=RANDOM.integers(-9999, 9999, 24).astype(np.int32),

@@ -165,6 +165,7 @@ class GemmStep final : public Step {
     const int64_t strips = divide_up(task.rows, multiplier_.block_rows);
     Product product{.steps = weights_.steps,
                     .a_bytes = gatherer_.row_bytes(),
+                    .starts_at_zero = dtype_ != DType::I8,
                     .sums = piece_at<int32_t>(scratch, sums_),
                     .sums_stride = kBlockColumns};
     const auto choose_rows = [&](int64_t strip) {

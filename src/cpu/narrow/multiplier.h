@@ -21,6 +21,7 @@ struct Product {
   /// Panels of `panel_width` columns, each [steps][width][terms]. The last is only as wide as the
   /// vectors that it needs.
   const std::byte* b = nullptr;
+  bool starts_at_zero = false;
   const int32_t* starts = nullptr;       // For each column.
   const int32_t* weight_sums = nullptr;  // Likewise, for a multiplier that prepares its rows.
   const std::byte* notes = nullptr;      // What it noted then.

@@ -261,8 +261,9 @@ struct StoreLevels {
   template <class S>
   static HWY_INLINE void apply(const Stage& stage, const S& strip, Vectors& x) {
     const auto rows = strip.template rows_of<uint8_t>(stage.operand);
-    Bytes q[] = {levels_in(x[0]), levels_in(x[1])};
-    for (Bytes& some : q) some = kFlipped != 0 ? hn::Xor(some, hn::Set(kBytes, kFlipped)) : some;
+    const Bytes flip = hn::Set(kBytes, kFlipped);
+    const Bytes q[] = {hn::Xor(levels_in(x[0]), flip), hn::Xor(levels_in(x[1]), flip)};
+    set_levels(x, levels_in(x[0]), levels_in(x[1]));
     if constexpr (S::kRows == 2) {
       hn::StoreU(q[0], kBytes, rows[0]);
       if (strip.has_row(1)) hn::StoreU(q[1], kBytes, rows[1]);
@@ -300,16 +301,21 @@ struct Keep {
 using StageFunction = void (*)(const Stage*, const Sums&, int64_t, int64_t, Vector, Vector, Vector,
                                Vector, Vector, Vector, Vector, Vector);
 
+/// The same vector. Copied as a whole, it would pass through memory.
+HWY_INLINE Vector plain(const Vector& x) { return hn::BitCast(kFloats, hn::BitCast(kInts, x)); }
+
 template <Shape kShape>
 HWY_INLINE void go_on(const Stage* stage, const Sums& block, int64_t row, int64_t column,
                       const Vectors& x) {
-  reinterpret_cast<StageFunction>(stage->code[kShape])(stage, block, row, column, x[0], x[1], x[2],
-                                                       x[3], x[4], x[5], x[6], x[7]);
+  reinterpret_cast<StageFunction>(stage->code[kShape])(
+      stage, block, row, column, plain(x[0]), plain(x[1]), plain(x[2]), plain(x[3]), plain(x[4]),
+      plain(x[5]), plain(x[6]), plain(x[7]));
 }
 
 template <class Work, Shape kShape>
-void run_stage(const Stage* stage, const Sums& block, int64_t row, int64_t column, Vector x0,
-               Vector x1, Vector x2, Vector x3, Vector x4, Vector x5, Vector x6, Vector x7) {
+HWY_FLATTEN void run_stage(const Stage* stage, const Sums& block, int64_t row, int64_t column,
+                           Vector x0, Vector x1, Vector x2, Vector x3, Vector x4, Vector x5,
+                           Vector x6, Vector x7) {
   Vectors x = {x0, x1, x2, x3, x4, x5, x6, x7};
   Work::apply(*stage, Strip<kShape>{block, row, column}, x);
   if (!stage->is_last) go_on<kShape>(stage + 1, block, row, column, x);
@@ -394,6 +400,11 @@ HWY_INLINE int64_t run_strips(const Stage* stages, const Sums& block, int64_t fi
 void run_block(const Stage* stages, const Sums& block) {
   run_strips<kPartial>(stages, block,
                        run_strips<kTall>(stages, block, run_strips<kWide>(stages, block, 0)));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // The compiler leaves this out after calls that take vectors, and the caller's SSE code would
+  // stall.
+  _mm256_zeroupper();
+#endif
 }
 
 StagesFunction link(std::span<Stage> stages) {

@@ -12,16 +12,22 @@ namespace ingot::cpu::narrow {
 constexpr int64_t kTileSide = 16;
 constexpr int64_t kTileRowBytes = 64;
 
+template <class Tiles, int kTile>
+void start_tile(const int32_t* starts, int64_t column) {
+  starts == nullptr ? Tiles::template zero<kTile>()
+                    : Tiles::template load<kTile>(starts + column, 0);
+}
+
 /// Tiles 0 to 3 hold sums, 4 and 5 rows of a, and 6 and 7 columns of b.
 template <class Tiles, bool kIsTall, bool kIsWide>
 void multiply_patch(const Product& product, int64_t row, int64_t column, const std::byte*& upcoming,
                     int64_t lines_each_step) {
   constexpr int64_t kPanelBytes = (kIsWide ? 2 : 1) * kTileRowBytes;
-  const int32_t* starts = product.starts + column;
-  Tiles::template load<0>(starts, 0);
-  if (kIsWide) Tiles::template load<1>(starts + kTileSide, 0);
-  if (kIsTall) Tiles::template load<2>(starts, 0);
-  if (kIsTall && kIsWide) Tiles::template load<3>(starts + kTileSide, 0);
+  const int32_t* starts = product.starts_at_zero ? nullptr : product.starts + column;
+  start_tile<Tiles, 0>(starts, 0);
+  if (kIsWide) start_tile<Tiles, 1>(starts, kTileSide);
+  if (kIsTall) start_tile<Tiles, 2>(starts, 0);
+  if (kIsTall && kIsWide) start_tile<Tiles, 3>(starts, kTileSide);
 
   const int64_t a_bytes = product.a_bytes;
   const std::byte* a = product.a + row * a_bytes;
@@ -105,6 +111,10 @@ struct AmxTiles {
   }
   static void end() { asm volatile("tilerelease"); }
 
+  template <int kTile>
+  static void zero() {
+    asm volatile("tilezero %%tmm%c0" : : "i"(kTile));
+  }
   template <int kTile>
   static void load(const void* from, int64_t stride) {
     asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(kTile) : "memory");
