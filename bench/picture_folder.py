@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 PHOTO = Path(__file__).parents[1] / "examples/shapes/picture.jpg"
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 CORES = len(os.sched_getaffinity(0))
 FEW = 8
 PEER_BATCH = 32
@@ -51,7 +51,7 @@ def write_pictures(folder: Path, count: int, size: tuple[int, int]) -> list[Path
 
 
 def onnx_runtime_peer(model: Path) -> Peer:
-    import onnxruntime  # noqa: PLC0415
+    import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = CORES
@@ -70,9 +70,9 @@ def onnx_runtime_peer(model: Path) -> Peer:
 
 
 def pytorch_peer() -> Peer:
-    import torch  # noqa: PLC0415
-    import torchvision  # noqa: PLC0415
-    from torchvision import transforms  # noqa: PLC0415
+    import torch
+    import torchvision
+    from torchvision import transforms
 
     torch._inductor.config.freezing = True
     net = torchvision.models.resnet50().eval().half().cuda().to(memory_format=torch.channels_last)
@@ -119,7 +119,7 @@ def run_ingot(engine: Path, files: list[Path], device: str) -> tuple[float, int,
             "usage = os.wait4(os.spawnvp(os.P_NOWAIT, 'ingot', sys.argv[2:]), 0)[2];"
             "open(sys.argv[1], 'w').write(f'{time.perf_counter() - start} {usage.ru_maxrss}')"
         )
-        line = ["ingot", "classify", engine, *files, "--device", device, "--json"]
+        line = ["ingot", "classify", str(engine), *map(str, files), "--device", device, "--json"]
         report = subprocess.check_output([sys.executable, "-S", "-c", watch, peak.name, *line])
         seconds, kib = peak.read().split()
     return float(seconds), int(kib) // 1024, [e["results"][0]["class"] for e in json.loads(report)]

@@ -48,7 +48,7 @@ def median_ms(call: Callable[[], object], seconds: float) -> float:
 
 def copy_ms(array: np.ndarray, upward: bool) -> tuple[float, float]:
     """Of a page-locked transfer, and of a memcpy."""
-    import torch  # noqa: PLC0415
+    import torch
 
     host = torch.from_numpy(array).pin_memory()
     pair = (host.cuda(), host) if upward else (host, host.cuda())

@@ -1,13 +1,14 @@
 """Load the authors' .pth checkpoints into transformers' Depth-Anything."""
 
 import re
+from collections.abc import Callable
 
 import torch
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config
 
 MAX_DEPTH = {"hypersim": 20, "vkitti": 80, "relative": None}
 TAPPED_LAYERS = {12: [3, 6, 9, 12], 24: [5, 12, 18, 24]}
-RENAMINGS = {
+RENAMINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"pretrained\.pos_embed": "backbone.embeddings.position_embeddings",
     r"pretrained\.patch_embed\.proj": "backbone.embeddings.patch_embeddings.projection",
     r"pretrained\.(\w+_token)": r"backbone.embeddings.\1",
