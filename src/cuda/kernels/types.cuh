@@ -168,7 +168,7 @@ class Writer {
   template <class T, class From>
   DEVICE void store(T* address, From value) {
     const T stored = convert<T>(value);
-    if constexpr (kSame<T, f16> && kSame<From, f32>) watch(stored.bits);
+    if constexpr (kSame<T, f16> && kSame<From, f32>) watch(stored.bits, true);
     *address = stored;
   }
 
@@ -177,14 +177,11 @@ class Writer {
   DEVICE void store_pack(T* address, const Lanes<From, N>& values, bool condition) {
     Pack<T, N> pack;
     if constexpr (kIsHalf<T> && kSame<From, f32>) {
-      const u32 before = peak_;
       FOR(i, N / 2) {
         pack.words[i] = narrow_pair<T, kRectifies>(values.v[2 * i], values.v[2 * i + 1]);
         asm volatile("" : "+r"(pack.words[i]));
-        if constexpr (kSame<T, f16>) watch(pack.words[i]);
       }
-      asm volatile("" : "+r"(peak_));
-      peak_ = condition ? peak_ : before;
+      if constexpr (kSame<T, f16>) watch(largest<N / 2>(pack.words), condition);
     } else if constexpr (kIsHalf<T>) {
       FOR(i, N / 2) pack.words[i] = values.v[2 * i].bits | u32{values.v[2 * i + 1].bits} << 16;
     } else if constexpr (kIsByte<T>) {
@@ -202,13 +199,34 @@ class Writer {
   }
 
   DEVICE void report(Faults* faults) const {
-    if ((peak_ & 0xffff) == 0x7c00 || peak_ >> 16 == 0x7c00) faults->overflow = 1;
+    const u32 peak = largest<4>(peaks_);
+    if ((peak & 0xffff) == 0x7c00 || peak >> 16 == 0x7c00) faults->overflow = 1;
   }
 
  private:
-  DEVICE void watch(u32 pair) {
-    asm("{.reg .b32 size; abs.f16x2 size, %1; max.f16x2 %0, %0, size;}" : "+r"(peak_) : "r"(pair));
+  /// The larger size in each half. NaN loses.
+  DEVICE static u32 larger(u32 a, u32 b) {
+    asm("{.reg .b32 a, b; abs.f16x2 a, %0; abs.f16x2 b, %1; max.f16x2 %0, a, b;}"
+        : "+r"(a)
+        : "r"(b));
+    return a;
   }
 
-  u32 peak_ = 0;
+  template <int N>
+  DEVICE static u32 largest(const u32* pairs) {
+    if constexpr (N == 1) {
+      return pairs[0];
+    } else {
+      return larger(largest<N / 2>(pairs), largest<N / 2>(pairs + N / 2));
+    }
+  }
+
+  /// Several peaks take turns, since the assembler would put one long chain ahead of the stores.
+  DEVICE void watch(u32 pair, bool condition) {
+    const u32 next = condition ? larger(peaks_[0], pair) : peaks_[0];
+    FOR(i, 3) peaks_[i] = peaks_[i + 1];
+    peaks_[3] = next;
+  }
+
+  u32 peaks_[4] = {};
 };
