@@ -50,7 +50,9 @@ Value absorb(const Value& x, const Value& factor, const Rewriter& context, int r
   if (is_filled_with(x, 0)) return x;
   if (is_offset(x)) return is_per_channel(factor) ? x * factor : nullptr;
   if (const WithConstant scaled = with_constant(Mul, x); scaled && counts_steps(scaled.x)) {
-    const bool is_free = context.has_one_user(x) || is_dequantizing(*x);
+    // A residual is dequantised by each of its readers anyway.
+    const bool is_residual = reach < kLongestEpilogue && is_dequantizing(*x);
+    const bool is_free = context.has_one_user(x) || is_residual;
     return is_free && is_per_channel(factor) ? scaled.x * (scaled.constant * factor) : nullptr;
   }
   if (reach == 0 || !context.has_one_user(x)) return nullptr;

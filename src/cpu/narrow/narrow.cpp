@@ -14,7 +14,7 @@ constexpr int64_t kFewestFilters = 8;
 bool suits(const ir::prim::Conv* conv, const ir::Shape& w, DType operands) {
   const bool is_integer = operands == DType::U8 || operands == DType::I8;
   if (!is_integer && !(operands == DType::BF16 && multiplies_bf16())) return false;
-  if (conv == nullptr) return w.size() == 2 || w[0].is(1);
+  if (conv == nullptr) return ir::product(std::span(w).first(w.size() - 2)).is(1);
   if (conv->transposed) return false;
   const int64_t filters = w[0].hint() / conv->groups;
   if (conv->groups == 1 || filters >= kFewestFilters) return true;
