@@ -31,7 +31,7 @@ def main() -> None:
     )
     for name in "wr":
         weight = rng.standard_normal((1, 4 * args.width, args.width)) / args.width**0.5
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(weight), name))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight.astype("f"), name))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "lstm.onnx")
         onnx.save(model, path)

@@ -278,14 +278,16 @@ class Preparer {
     for (const Variable input : body.inputs) {
       batch.inputs.push_back(add_variable(std::string(program_.names[input])));
     }
-    while (batch.outputs.size() <= body.outputs.size()) batch.outputs.push_back(add_variable(name));
+    while (batch.outputs.size() < body.outputs.size() + 2)
+      batch.outputs.push_back(add_variable(name));
     Step step{.op = find_operator("ingot.LoopBatch"),
               .inputs = batch.inputs,
               .outputs = batch.outputs,
               .needs = batch.inputs,
               .memory = add_variable(name),
               .blocks = loop.blocks,
-              .origin = loop.origin};
+              .origin = loop.origin,
+              .only_grows = loop.only_grows};
     step.needs.insert(step.needs.end(), body.captures.begin(), body.captures.end());
     batch.steps.push_back(std::move(step));
     loop.batch = std::make_shared<const Block>(std::move(batch));

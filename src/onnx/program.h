@@ -49,7 +49,8 @@ struct Step {
   std::vector<Variable> size_inputs;
   bool computes_size = false;
   /// Of a Loop: several rounds as one graph, from (their number, the first one's, carried..) to
-  /// (the next one's number, each one's condition, carried.., scanned..).
+  /// (the next one's number, each one's condition, the floats carried between them, carried..,
+  /// scanned..). Those floats are outputs so that sums over many rounds are not stored narrower.
   std::shared_ptr<const Block> batch;
   /// Of a Loop: for each carried tensor, whether the body does nothing with it but append rows.
   std::vector<bool> only_grows;

@@ -208,7 +208,7 @@ class LoopRun {
       for (int64_t i = 0; i < due; ++i) run_round();
       return true;
     }
-    advance(std::span(outputs).subspan(2), kBatchRounds, /*are_stacked=*/true);
+    advance(std::span(outputs).subspan(3), kBatchRounds, /*are_stacked=*/true);
     counter_ = outputs[0];
     has_given_up_batches_ = false;
     return true;

@@ -317,3 +317,22 @@ def test_enqueued_calls_report_their_faults_at_the_wait():
     context.enqueue({"x": x, "places": wrong[0]}, {"y": wrong[1]})
     with pytest.raises(ingot.InputError, match="index"):
         context.wait()
+
+
+def test_what_a_loop_carries_keeps_its_precision(monkeypatch):
+    monkeypatch.setenv("INGOT_SIMULATE_ROUNDING", "1")
+    monkeypatch.setenv("INGOT_SKIP_CHECK", "1")
+    model = parse(
+        """g (float[n,1,8] x, float[1,8] start) => (float[1,8] total, float[n,1,8] peaks) {
+            total, peaks = Scan<num_scan_inputs=1, body = step (float[1,8] sum, float[1,8] row)
+                    => (float[1,8] next, float[1,8] peak) {
+                term = MatMul(row, w)
+                next = Add(sum, term)
+                peak = Softmax(next)
+            }>(start, x)
+        }""",
+        w=np.eye(8, dtype=np.float32),
+    )
+    feeds = {"x": np.full((41, 1, 8), 0.25, np.float32), "start": np.full((1, 8), 2048, np.float32)}
+    total = build(model, precision="fp16").run(feeds)["total"]
+    np.testing.assert_array_equal(total, feeds["start"] + 41 / 4)

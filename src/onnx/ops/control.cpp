@@ -96,6 +96,8 @@ class Unrolled {
     return outputs_[0].tensor;
   }
 
+  const std::vector<Item>& state() const { return state_; }
+
   /// What the Loop gives after these rounds.
   std::vector<Item> results() const {
     std::vector<Item> results = state_;
@@ -141,13 +143,19 @@ Outputs loop_batch(Op& op) {
   const int64_t size = op.dim(0).specialize();
   Unrolled unrolled(op);
   std::vector<Value> conditions;
+  std::vector<Item> between;
   for (int64_t i = 0; i < size; ++i) {
     const Value condition = unrolled.add(op[1] + number(i));
     if (!condition) fail("a condition must be a single number");
     conditions.push_back(reshape(cast(condition, DType::Bool), {}));
+    for (size_t k = 0; k < unrolled.state().size(); ++k) {
+      const Item& item = unrolled.state()[k];
+      if (!op.step().only_grows[k] && item.tensor && is_float(item.tensor->dtype))
+        between.push_back(item);
+    }
   }
   std::vector<Item> results = unrolled.results();
-  results.insert(results.begin(), {op[1] + number(size), stack(conditions, 0)});
+  results.insert(results.begin(), {op[1] + number(size), stack(conditions, 0), Item(between)});
   return results;
 }
 
