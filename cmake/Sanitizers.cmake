@@ -12,7 +12,7 @@ elseif(INGOT_SANITIZE STREQUAL address)
   # libFuzzer steers by the coverage of the code that reads files.
   ingot_sources(sources src/onnx src/ir)
   set_property(SOURCE ${sources} src/runtime/engine_file.cpp src/runtime/settings.cpp
-                      src/runtime/npy.cpp src/quantize/ranges.cpp src/vision/netpbm.cpp
+                      src/runtime/npy.cpp src/quantize/cache.cpp src/vision/netpbm.cpp
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   # These spend little time in the tests, and much in the optimiser.
   foreach(target ingot_cuda ingot_runtime ingot_vision ingot_cli)

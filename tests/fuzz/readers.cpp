@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "onnx/import.h"
-#include "quantize/ranges.h"
+#include "quantize/cache.h"
 #include "runtime/engine_file.h"
 #include "runtime/models.h"
 #include "runtime/npy.h"

@@ -3,7 +3,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "quantize/ranges.h"
+#include "quantize/cache.h"
+#include "quantize/histogram.h"
 #include "runtime/files.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/npy.h"
