@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -208,7 +209,7 @@ def contractions() -> Iterator[Case]:
 
 def perceptron(graph: Graph, widths: Sequence[int] = (16, 64, 64, 4)) -> None:
     x = graph.name(real(1, widths[0]))
-    for before, after in zip(widths, widths[1:], strict=False):
+    for before, after in pairwise(widths):
         x = graph.add("Tanh", graph.add("Gemm", x, weight(before, after), weight(after)))
 
 

@@ -7,7 +7,7 @@ namespace {
 
 using simd::kDepthwisePixels;
 
-class DepthwiseStep final : public Step {
+class DepthwiseStep final : public BandedStep {
  public:
   DepthwiseStep(const Binding& binding, const Weights& weights)
       : shape_(binding, *binding.group.as<plan::Conv>()),
@@ -40,28 +40,29 @@ class DepthwiseStep final : public Step {
     const int64_t bands = std::min(lines, int64_t{8} * threads_);
     parallel_for(bands * channel_blocks_, threads_, [&](int64_t task, int slot) {
       const int64_t band = task / channel_blocks_;
-      const int64_t channel = first_channel(task % channel_blocks_);
-      const int64_t channels = first_channel(task % channel_blocks_ + 1) - channel;
-      std::byte* scratch = frame.scratch_of(slot);
-      auto** inputs = piece_at<const float*>(scratch, inputs_);
-      PixelEpilogue::Writer writer(epilogue_, frame, scratch, channel, channels);
-      std::array<int64_t, kDepthwisePixels> rows;
-      for (int64_t line = lines * band / bands; line < lines * (band + 1) / bands; ++line) {
-        for (int64_t x = 0; x < shape_.x.output; x += kDepthwisePixels) {
-          find_inputs(shape_.input.data(frame) + channel, line, x, inputs);
-          for (int64_t p = 0; p < kDepthwisePixels; ++p) {
-            rows[p] =
-                x + p < shape_.x.output ? line * shape_.x.output + x + p : PixelEpilogue::kNoPixel;
-          }
-          simd::Lookahead lookahead;
-          look_ahead(lookahead, frame, inputs,
-                     {.row = rows[0], .column = channel, .columns = channels});
-          kernel_(inputs, filter_rows_, weights_ + channel, shape_.groups, channels,
-                  writer.next(rows), lookahead);
-        }
-      }
-      writer.flush();
+      make_lines(frame, frame.scratch_of(slot), {lines * band / bands, lines * (band + 1) / bands},
+                 task % channel_blocks_, true);
     });
+  }
+
+  int64_t band_unit() const override { return shape_.x.output; }
+
+  /// Only where there are two spatial axes.
+  Band band_read(Band band) const override {
+    const ConvShape::Axis& y = shape_.y;
+    const auto first_pixel = [&](int64_t row, int64_t tap, int64_t lines_after) {
+      const int64_t line = row / shape_.x.output;
+      const int64_t from =
+          std::clamp<int64_t>(y.source(line % y.output, tap) + lines_after, 0, y.input);
+      return (line / y.output * y.input + from) * shape_.x.input;
+    };
+    return {first_pixel(band.begin, 0, 0), first_pixel(band.end - 1, y.kernel - 1, 1)};
+  }
+
+  void run_band(Frame& frame, std::byte* scratch, Band band) const override {
+    for (int64_t block = 0; block < channel_blocks_; ++block) {
+      make_lines(frame, scratch, {band.begin / band_unit(), band.end / band_unit()}, block, false);
+    }
   }
 
   std::string name() const override { return "depthwise"; }
@@ -72,6 +73,32 @@ class DepthwiseStep final : public Step {
   int64_t first_channel(int64_t block) const {
     return block == channel_blocks_ ? shape_.groups
                                     : shape_.groups * block / channel_blocks_ / 16 * 16;
+  }
+
+  void make_lines(Frame& frame, std::byte* scratch, Band lines, int64_t block,
+                  bool looks_ahead) const {
+    const int64_t channel = first_channel(block);
+    const int64_t channels = first_channel(block + 1) - channel;
+    auto** inputs = piece_at<const float*>(scratch, inputs_);
+    PixelEpilogue::Writer writer(epilogue_, frame, scratch, channel, channels);
+    std::array<int64_t, kDepthwisePixels> rows;
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      for (int64_t x = 0; x < shape_.x.output; x += kDepthwisePixels) {
+        find_inputs(shape_.input.data(frame) + channel, line, x, inputs);
+        for (int64_t p = 0; p < kDepthwisePixels; ++p) {
+          rows[p] =
+              x + p < shape_.x.output ? line * shape_.x.output + x + p : PixelEpilogue::kNoPixel;
+        }
+        simd::Lookahead lookahead;
+        if (looks_ahead) {
+          look_ahead(lookahead, frame, inputs,
+                     {.row = rows[0], .column = channel, .columns = channels});
+        }
+        kernel_(inputs, filter_rows_, weights_ + channel, shape_.groups, channels,
+                writer.next(rows), lookahead);
+      }
+    }
+    writer.flush();
   }
 
   /// Adds the pixels that come two blocks later: the results, and the inputs that no earlier line
@@ -128,7 +155,7 @@ class DepthwiseStep final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> make_depthwise_step(const Binding& binding, const Weights& weights) {
+std::unique_ptr<BandedStep> make_depthwise_step(const Binding& binding, const Weights& weights) {
   return std::make_unique<DepthwiseStep>(binding, weights);
 }
 

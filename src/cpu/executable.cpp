@@ -40,12 +40,20 @@ Executable::Executable(plan::Schedule schedule, ir::Bindings hints, int threads,
 
 BoundPlan Executable::bind(ir::Bindings bindings) const {
   const plan::Schedule& schedule = normalized_.schedule;
-  BoundPlan bound{.arena = lay_out_arena(schedule, bindings)};
-  for (size_t i = 0; i < schedule.groups.size(); ++i) {
-    bound.steps.push_back(
-        make_step({schedule, schedule.groups[i], bindings, threads_}, weights_[i]));
+  BoundPlan bound;
+  std::optional<plan::Schedule> chained;  // With each chain's groups as one.
+  while (bound.steps.size() < schedule.groups.size()) {
+    const size_t i = bound.steps.size();
+    const Binding binding{schedule, schedule.groups[i], bindings, threads_};
+    std::optional<Chain> chain = find_chain(binding, std::span(weights_).subspan(i));
+    bound.steps.push_back(chain ? std::move(chain->step) : make_step(binding, weights_[i]));
     bound.scratch_bytes = std::max(bound.scratch_bytes, bound.steps.back()->scratch_bytes());
+    if (!chain) continue;
+    if (!chained) chained = schedule;
+    std::fill_n(&chained->groups[i], chain->length, chain->footprint);
+    while (bound.steps.size() < i + chain->length) bound.steps.push_back(make_chained_step());
   }
+  bound.arena = lay_out_arena(chained ? *chained : schedule, bindings);
   return bound;
 }
 

@@ -87,7 +87,7 @@ struct Matrices {
   }
 };
 
-class GemmStep final : public Step {
+class GemmStep final : public BandedStep {
  public:
   GemmStep(const Binding& binding, const Weights* weights)
       : weights_(weights ? weights->data.get() : nullptr),
@@ -135,9 +135,22 @@ class GemmStep final : public Step {
       for (Tile next = block_of(task); task < end;) {
         const Tile block = next;
         if (++task < tasks) next = block_of(task);
-        multiply_block(frame, frame.scratch_of(slot), block, next);
+        multiply_block(frame, frame.scratch_of(slot), block, &next);
       }
     });
+  }
+
+  /// Only where there is one product.
+  void run_band(Frame& frame, std::byte* scratch, Band band) const override {
+    const int64_t step =
+        std::min(blocks_.rows, even_piece(band.end - band.begin, blocks_.rows, 12));
+    for (int64_t row = band.begin; row < band.end; row += step) {
+      for (int64_t column = 0; column < problem_.n; column += blocks_.columns) {
+        const Tile block{0, row, std::min(step, band.end - row), column,
+                         std::min(blocks_.columns, problem_.n - column)};
+        multiply_block(frame, scratch, block, nullptr);
+      }
+    }
   }
 
   std::string name() const override {
@@ -234,8 +247,8 @@ class GemmStep final : public Step {
                    divide_up(block.columns, simd_.panel_width));
   }
 
-  /// The tiles' `outer` tells the product.
-  void multiply_block(Frame& frame, std::byte* scratch, const Tile& block, const Tile& next) const {
+  /// The tiles' `outer` tells the product. Without a `next`, only weights are fetched ahead.
+  void multiply_block(Frame& frame, std::byte* scratch, const Tile& block, const Tile* next) const {
     const int64_t matrix = block.outer;
     const Tile placed = place(block);
     auto* sums = piece_at<float>(scratch, sums_);
@@ -271,7 +284,7 @@ class GemmStep final : public Step {
         }
       }
       simd::Lookahead lookahead;
-      look_ahead(lookahead, frame, block, k + product.depth, next);
+      if (next) look_ahead(lookahead, frame, block, k + product.depth, *next);
       product.lookahead = lookahead.empty() ? nullptr : &lookahead;
       if (is_unpacked) {
         simd_.multiply_unpacked(product, b_->row_stride, b_->depth_stride);
@@ -308,7 +321,7 @@ class GemmStep final : public Step {
 
 }  // namespace
 
-std::unique_ptr<Step> make_gemm_step(const Binding& binding, const Weights* weights) {
+std::unique_ptr<BandedStep> make_gemm_step(const Binding& binding, const Weights* weights) {
   return std::make_unique<GemmStep>(binding, weights);
 }
 

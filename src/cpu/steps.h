@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/chain.h"
 #include "cpu/step.h"
 #include "cpu/weights.h"
 
@@ -11,9 +12,9 @@ std::unique_ptr<Step> make_expression_step(const Binding& binding);
 /// Rows that are one sum or maximum over a small window. Null for any other group.
 std::unique_ptr<Step> make_window_step(const Binding& binding);
 /// Any MatMul or Conv. `weights` is null where the second operand is not constant.
-std::unique_ptr<Step> make_gemm_step(const Binding& binding, const Weights* weights);
+std::unique_ptr<BandedStep> make_gemm_step(const Binding& binding, const Weights* weights);
 std::unique_ptr<Step> make_winograd_step(const Binding& binding, const Weights& weights);
-std::unique_ptr<Step> make_depthwise_step(const Binding& binding, const Weights& weights);
+std::unique_ptr<BandedStep> make_depthwise_step(const Binding& binding, const Weights& weights);
 std::unique_ptr<Step> make_attention_step(const Binding& binding);
 std::unique_ptr<Step> make_opaque_step(const Binding& binding);
 

@@ -127,6 +127,18 @@ TEST(CpuAnchors, ConvolvesByWinograd) {
   expect_conv("winograd2", {12, 2, 2, 64}, {64, 3, 3, 64}, 1, 1, 1);
 }
 
+TEST(CpuAnchors, RunsChainsBandByBand) {
+  for (const auto [size, stride] : {std::pair{3, 1}, {5, 2}}) {
+    const Value x = input(0, DType::F32, {3, 131, 47, 2});
+    const Value wide = map(ScalarOp::Max, {matmul(x, random_constant({33, 2}, 1)), scalar(0)});
+    const Value mixed = conv(wide, random_constant({33, size, size, 1}, 2),
+                             {{stride, stride}, {1, 1}, {2, 1}, {1, 2}, 33});
+    const Graph graph{{x}, {matmul(unary(ScalarOp::Tanh, mixed), random_constant({2, 33}, 3))}};
+    EXPECT_TRUE(matches_reference(graph));
+    EXPECT_NE(kernels_of(graph).find("chain"), std::string::npos) << kernels_of(graph);
+  }
+}
+
 class CpuPairs : public testing::Test {
   void SetUp() override { setenv("INGOT_CPU_PAIRS", "1", 1); }
   void TearDown() override { unsetenv("INGOT_CPU_PAIRS"); }
