@@ -87,10 +87,11 @@ TEST(Histogram, ClipsRareOutliersInWhateverOrderTheyCome) {
   const std::vector<float> outliers = {4, std::numeric_limits<float>::infinity()};
   for (const bool outliers_first : {false, true}) {
     quantization::Histogram histogram;
-    histogram.add(outliers_first ? outliers : values);
-    histogram.add(outliers_first ? values : outliers);
-    EXPECT_EQ(histogram.best_range({.bits = 16}).high, 4);
-    EXPECT_NEAR(histogram.best_range({.bits = 8}).high, 1.2, 0.25);
+    histogram.add(outliers_first ? outliers : values, std::array{1.0}, 1);
+    histogram.add(outliers_first ? values : outliers, std::array{1.0}, 1);
+    EXPECT_EQ(histogram.best_range({.format = quantization::Format::Int16}, false).range.high, 4);
+    // The least of 4e6 (high / 255)^2 / 12 from rounding, and 4 (4 - high)^2 from clipping.
+    EXPECT_NEAR(histogram.best_range({}, false).range.high, 1.75, 0.15);
   }
 }
 
