@@ -8,7 +8,7 @@ import argparse
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ class Subject:
         for photo in self.photos:
             kept = self.folder / f"{name}.{photo.stem}.npz"
             if not kept.exists():
-                np.savez(kept, **runner()(self.read(photo)))
+                np.savez(kept, allow_pickle=False, **runner()(self.read(photo)))
             with np.load(kept) as arrays:
                 yield dict(arrays)
 
@@ -171,9 +171,10 @@ def judge_classifier(subject: Subject, ours: Sequence[Arrays], exact: Sequence[A
     right, differing = report("Ingot", ours)
     passed = right >= right_in_fp32 - len(truths) / 100
     for method in subject.args.peer:
-        answers, misses = [], 0
+        answers: list[Arrays] = []
+        misses = 0
         name = f"{method}-{len(subject.calibration)}"
-        for answer in subject.answers(name, lambda method=method: subject.peer(method)):
+        for answer in subject.answers(name, partial(subject.peer, method)):
             misses += best_class(answer) != wanted[len(answers)]
             answers.append(answer)
             if subject.args.stop_early and misses > differing:

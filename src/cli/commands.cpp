@@ -88,7 +88,8 @@ void build_command(const ModelArguments& model, const Arguments& arguments) {
   const Engine engine = model.build(options);
   engine.save(output);
   log::info("wrote {} ({}{}) in {:.1f} s", output.string(),
-            name_of(engine.state()->settings().widening.everything
+            name_of(engine.state()->settings().widening.everything &&
+                            engine.precision() != Precision::Int8
                         ? Precision::Fp32
                         : engine.state()->settings().precision),
             error_note(engine.accuracy().error),

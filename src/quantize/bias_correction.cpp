@@ -1,6 +1,6 @@
 #include "quantize/bias_correction.h"
 
-#include <cmath>
+#include <algorithm>
 
 #include "quantize/smoothing.h"
 #include "runtime/compare.h"
@@ -25,6 +25,7 @@ struct Measurement {
 /// Even cases give the means. Odd ones give the error, which thus shows what holds for new inputs.
 Measurement measure(const Observer& observer, std::span<const Case> cases, bool with_error) {
   Measurement result;
+  int compared = 0;
   for (size_t i = 0; i < cases.size(); i += with_error ? 1 : 2) {
     const Observer::Result seen = observer.run(cases[i].inputs, i);
     result.layers.resize(seen.glimpses.size());
@@ -33,10 +34,11 @@ Measurement measure(const Observer& observer, std::span<const Case> cases, bool 
       continue;
     }
     for (size_t o = 0; o < seen.outputs.size(); ++o) {
-      result.error += compare(seen.outputs[o], cases[i].expected[o], cases[i].parts[o]).error /
-                      static_cast<double>(cases.size() / 2 * seen.outputs.size());
+      result.error += compare(seen.outputs[o], cases[i].expected[o], cases[i].parts[o]).error;
+      ++compared;
     }
   }
+  result.error /= std::max(compared, 1);
   return result;
 }
 

@@ -305,6 +305,10 @@ double Quantizer::meet_tolerance() {
     error = measure();
     least = count + 1;
   }
+  if (error > limit && !settings_.widening.everything) {
+    settings_.widening = {.everything = true};
+    error = measure();
+  }
   return error;
 }
 

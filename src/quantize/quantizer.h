@@ -24,8 +24,7 @@ class Quantizer {
   void choose_cases(const runtime::Samples& samples);
   /// Moves the biases against the shifts that remain, while that helps.
   void correct_biases(std::optional<int> most_rounds);
-  /// Leaves as few layers unrounded as it takes, and gives the error. That may miss the tolerance
-  /// only once they all are.
+  /// Leaves as few layers unrounded as it takes, and gives the error.
   double meet_tolerance();
 
   onnx::Model model() const { return model_with(wide_); }

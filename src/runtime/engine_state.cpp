@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cpu/backend.h"
+#include "ir/ops.h"
 #include "runtime/constants.h"
 #include "runtime/overflow.h"
 #include "runtime/session.h"
@@ -23,8 +24,17 @@ bool multiplies_bf16_on_cpu(const Placement& placement, const Settings& settings
 /// Each takes a compilation, so data that keeps growing ends in FP32 throughout.
 constexpr int kMostPartialWidenings = 3;
 
-Precision precision_on(const Placement& placement, const Settings& settings) {
+bool multiplies_fp8(const plan::Backend& backend) {
+  const ir::Value square = ir::input(0, DType::F8, {64, 64});
+  return backend.target(plan::Target().float_type).multiplies_8_bits(*ir::matmul(square, square));
+}
+
+Precision precision_on(const Placement& placement, const Settings& settings,
+                       const plan::Backend& backend) {
   if (settings.precision == Precision::Int8) return Precision::Int8;
+  if (settings.precision == Precision::Fp8 && placement.device != Device()) {
+    return multiplies_fp8(backend) ? Precision::Fp8 : Precision::Fp16;
+  }
   const bool needs_gpu =
       settings.precision == Precision::Tf32 || settings.precision == Precision::Fp8;
   const bool has_type = placement.has_narrow_types() ||
@@ -66,7 +76,7 @@ EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Setting
            .debug_sync = placement_.debug_sync,
            .evaluate = evaluator_for(placement_),
            .cache = kernels_})),
-      precision_(precision_on(placement_, settings_)),
+      precision_(precision_on(placement_, settings_, *backend_)),
       is_zero_copy_(placement_.device == Device() ||
                     placement_.zero_copy.value_or(backend_->is_integrated())),
       underflow_(inputs_.size()) {

@@ -267,7 +267,7 @@ def test_projections_that_can_run_before_an_interpolation_stay_floats(build):
 
 def test_bias_correction_helps(build):
     model = parse(
-        "(float[batch, 64] x) => (float[batch, 64] y) { a = Gemm(x, w) b = Relu(a) y = Gemm(b, w) }",
+        "(float[n, 64] x) => (float[n, 64] y) { a = Gemm(x, w) b = Relu(a) y = Gemm(b, w) }",
         w=noise(64, 64, scale=1 / 8),
     )
     samples, feeds = noise(64, 64) + 4, {"x": noise(64, 64, seed=3) + 4}
@@ -335,6 +335,11 @@ def test_a_machine_without_a_gpu_calibrates_for_one(build, device):
     assert_right(ingot.load(content, device).run(IMAGE), residual_net(), IMAGE, 0.08)
 
 
+def test_a_gpu_without_fp8_says_so(build, capfd):
+    engine = build(perceptron(), noise(4, 64), device="auto", target="sm_80", precision="fp8")
+    assert engine.precision == "fp16" and "no fp8 kernels" in capfd.readouterr().err
+
+
 def test_sizes_that_the_data_decides(build):
     model = parse(
         """(float[6, 64] x) => (float[rows, 64] y) {
@@ -356,7 +361,10 @@ def test_sizes_that_the_data_decides(build):
 
 def test_a_detector_is_judged_at_its_raw_heads(build, tmp_path):
     model = parse(
-        "(float[1, 3, 16, 16] x) => (float[1, 14, 16, 16] raw) { a = Conv(x, w1) raw = Conv(a, w2) }",
+        """(float[1, 3, 16, 16] x) => (float[1, 14, 16, 16] raw) {
+            a = Conv(x, w1)
+            raw = Conv(a, w2)
+        }""",
         w1=kernel(16, 3, 1),
         w2=kernel(14, 16, 1),
     )
