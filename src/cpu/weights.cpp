@@ -51,6 +51,8 @@ Weights choose_method(const Binding& binding) {
     return best;
   }
   for (const simd::WinogradScheme& scheme : simd::contractions().winograd) {
+    // Its many points cost more than the strided scheme saves where vectors are so wide.
+    if (scheme.stride > 1 && lanes >= 16) continue;
     const auto suits = [&](const ConvShape::Axis& axis) {
       return axis.kernel == 3 && axis.stride == scheme.stride &&
              (axis.stride == 1 || axis.dilation == 1);
