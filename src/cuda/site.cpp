@@ -65,8 +65,8 @@ bool is_scale(const plan::Group& group, const Expr& literal) {
          (is_level(group.operand_type) || std::ranges::any_of(group.exprs, is_level, &Expr::dtype));
 }
 
-/// Whether all that uses an expression is a saturating cast to 8 bits, perhaps after a zero point
-/// is added or a range is enforced.
+/// Whether all that uses an expression is a saturating cast to 8 bits, perhaps after rounding,
+/// adding a zero point or enforcing a range.
 bool only_becomes_level(const plan::Group& group, ExprId id) {
   if (std::ranges::count(group.stores, id, &plan::Store::value) > 0) return false;
   for (ExprId user = id + 1; user < std::ssize(group.exprs); ++user) {
@@ -77,10 +77,9 @@ bool only_becomes_level(const plan::Group& group, ExprId id) {
     };
     const bool adjusts =
         is_map(expr, ScalarOp::Add) || is_map(expr, ScalarOp::Min) || is_map(expr, ScalarOp::Max);
-    if (!adjusts || !(is_small(expr.args[0]) || is_small(expr.args[1])) ||
-        !only_becomes_level(group, user)) {
-      return false;
-    }
+    const bool stays_near = is_map(expr, ScalarOp::Round) ||
+                            (adjusts && (is_small(expr.args[0]) || is_small(expr.args[1])));
+    if (!stays_near || !only_becomes_level(group, user)) return false;
   }
   return true;
 }
@@ -276,6 +275,13 @@ std::string Site::operation(ExprId id) const {
   if (expr.dtype == DType::F32) {
     if (expr.op == ScalarOp::Round && only_becomes_level(group_, id))
       return fmt::format("round_level({})", args);
+    if (expr.op == ScalarOp::Div && only_becomes_level(group_, id)) {
+      const Expr& divisor = group_.exprs[expr.args[1]];
+      if (divisor.kind == Expr::Kind::Literal && divisor.real > 1e-20 && divisor.real < 1e20) {
+        return fmt::format("divide_to_level({}, {})", args,
+                           source_.real(1 / static_cast<float>(divisor.real)));
+      }
+    }
     if (expr.op == ScalarOp::Mul && rounds_coordinates(group_)) variant = "exact_";
     if ((expr.op == ScalarOp::Exp || expr.op == ScalarOp::Sigmoid || expr.op == ScalarOp::Gelu) &&
         may_approximate(source_.problem(), expr.op)) {

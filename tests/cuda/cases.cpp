@@ -108,7 +108,8 @@ Graph byte_casts() {
   const Value reals = given(2, {37, 48}, DType::F8);
   return {
       {x, bytes, reals},
-      {cast(x * 256, DType::I8), cast(unary(Round, x * 512) + 7, DType::U8), cast(large, DType::F8),
+      {cast(x * 256, DType::I8), cast(unary(Round, x * 512) + 7, DType::U8),
+       cast(unary(Round, x / 0.0061), DType::I8), cast(large, DType::F8),
        cast(slice(large, 1, 0, 3), DType::F8), cast(bytes, DType::F32) + cast(reals, DType::F32),
        matmul(cast(bytes, DType::U8), slice(bytes, 0, 0, 21))}};
 }

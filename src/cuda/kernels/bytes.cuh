@@ -10,6 +10,13 @@ constexpr f32 kRoundingBias = 0x1.8p23f;
 /// Exact for all that does not saturate in 8 bits anyway.
 DEVICE f32 round_level(f32 x) { return __fadd_rn(__fadd_rn(x, kRoundingBias), -kRoundingBias); }
 
+/// A quotient without the slow path of a division, which zeros would take. One correction makes it
+/// as exact, for all that does not saturate in 8 bits anyway.
+DEVICE f32 divide_to_level(f32 x, f32 scale, f32 reciprocal) {
+  const f32 rough = __fmul_rn(x, reciprocal);
+  return fabsf(rough) < 1024 ? fmaf(fmaf(-rough, scale, x), reciprocal, rough) : rough;
+}
+
 template <class T, int N>
 DEVICE f32 level_at(const Pack<T, N>& pack, int lane) {
   const u32 word = pack.words[lane / 4];

@@ -199,6 +199,7 @@ class Writer {
   }
 
   DEVICE void report(Faults* faults) const {
+    if (!has_watched_) return;
     const u32 peak = largest<4>(peaks_);
     if ((peak & 0xffff) == 0x7c00 || peak >> 16 == 0x7c00) faults->overflow = 1;
   }
@@ -226,7 +227,9 @@ class Writer {
     const u32 next = condition ? larger(peaks_[0], pair) : peaks_[0];
     FOR(i, 3) peaks_[i] = peaks_[i + 1];
     peaks_[3] = next;
+    has_watched_ = true;
   }
 
   u32 peaks_[4] = {};
+  bool has_watched_ = false;
 };
