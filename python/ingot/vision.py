@@ -14,7 +14,7 @@ StrPath = str | os.PathLike[str]
 Picture = StrPath | np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Classification:
     """`score` is a probability. `label` is empty if the engine has no name for the class."""
 
@@ -23,7 +23,7 @@ class Classification:
     label: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Detection(Classification):
     """`box` is x1, y1, x2, y2 in the upright picture's pixels."""
 
