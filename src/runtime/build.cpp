@@ -91,7 +91,7 @@ void announce(const EngineState& engine, const LoadOptions& options) {
   if (options.device == "auto" && engine.placement().target.empty()) {
     log::info("using {} ({})", name_of(engine.placement().device), device);
   }
-  if (settings.sparse && engine.placement().device == Device()) {
+  if (settings.sparse.value_or(false) && engine.placement().device == Device()) {
     log::info("--sparse has no effect on a CPU");
   }
   if (settings.widening.everything) return;
