@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import onnx
@@ -72,8 +73,16 @@ def main() -> int:
         turns = (cases[(7 * thread + call) % len(cases)] for call in range(share))
         return sum(engine.run(x)["y"].tobytes() != expected for x, expected in turns)
 
+    def fill_the_pool(_: int) -> None:
+        barrier.wait()
+        for _ in range(3):
+            engine.run([long_call])
+
+    # The engine makes a context only when all that it has are busy, which short calls seldom cause.
+    barrier, long_call = Barrier(arguments.threads), np.zeros((20_000, WIDTH), np.float32)
     wrong, levels, start = 0, [], time.perf_counter()
     with ThreadPoolExecutor(arguments.threads) as pool:
+        list(pool.map(fill_the_pool, range(arguments.threads)))
         for done in range(1, ROUNDS + 1):
             wrong += sum(pool.map(count_wrong, range(arguments.threads)))
             on_gpu = 0 if engine.device == "cpu" else gpu_mib(int(engine.device.split(":")[1]))
@@ -82,7 +91,7 @@ def main() -> int:
                 f"{done * share * arguments.threads:>9} calls, {time.perf_counter() - start:.1f} s,"
                 f" {wrong} wrong, host {levels[-1][0]:.1f} MiB, GPU {on_gpu:.1f} MiB"
             )
-    # The first rounds make each thread's context.
+    # In the first rounds, the contexts meet their shapes.
     growth = np.subtract(levels[-1], levels[2])
     return int(wrong > 0 or growth.max() > MOST_GROWTH_MIB)
 

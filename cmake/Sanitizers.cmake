@@ -18,6 +18,9 @@ elseif(INGOT_SANITIZE STREQUAL address)
   foreach(target ingot_cuda ingot_runtime ingot_vision ingot_cli)
     target_compile_options(${target} PRIVATE -O0)
   endforeach()
+  # Clang 21 leaves out some of the templates that a cloned function uses.
+  set_property(SOURCE src/vision/resample.cpp
+    APPEND PROPERTY COMPILE_OPTIONS "-Dtarget_clones(...)=noinline")
   target_link_libraries(fuzzer PRIVATE -fsanitize=fuzzer)
 elseif(INGOT_SANITIZE)
   message(FATAL_ERROR "INGOT_SANITIZE must be address or thread")
