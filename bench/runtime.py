@@ -69,7 +69,7 @@ def unavoidable_us(
 
     def memcpy() -> float:
         pairs = [(locked[name], x)[::order] for name, x in arrays.items()]
-        return sum(on_host(partial(np.copyto, *pair)) for pair in pairs)
+        return sum(on_host(partial(np.copyto, to, source)) for to, source in pairs)
 
     return median_us(transfer, seconds), median_us(memcpy, seconds)
 
@@ -159,9 +159,8 @@ def report_queue(engine: ingot.Engine, inputs: Arrays, outputs: Arrays, seconds:
     print(f"  queue    {rate:.0f} calls/s from page-locked inputs")
     for streams in (1, 3, 8):
         resident = resident_rate(engine, inputs, outputs, streams, seconds)
-        print(
-            f"           {rate / resident:.0%} of {resident:.0f} on {streams} device-resident stream(s)"
-        )
+        share = f"{rate / resident:.0%} of {resident:.0f}"
+        print(f"           {share} on {streams} device-resident stream(s)")
 
 
 def main() -> None:

@@ -43,7 +43,7 @@ class Queue:
     @overload
     def submit[T: Tensors](self, inputs: Tensors, outputs: T) -> Future[T]: ...
     def submit(self, inputs: Tensors, outputs: Tensors | None = None) -> Future[Any]:
-        """Queue a call as `Engine.run` makes it. Leave its tensors alone until the future is done."""
+        """Queue a call as `Engine.run` makes it. Leave its tensors alone until it is done."""
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
 

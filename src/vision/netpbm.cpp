@@ -40,6 +40,9 @@ StoredImage decode_netpbm(std::string_view bytes, const ImageMaker& make) {
   const uint32_t width = take_number(bytes), height = take_number(bytes),
                  white = take_number(bytes);
   if (white == 0 || white > 0xFFFF) throw InputError(kDamaged);
+  // No pixel takes less than a byte, so a header alone cannot claim memory.
+  const uint64_t pixels = uint64_t{width} * height;
+  if (pixels <= Image::kMaxPixels && pixels > bytes.size()) throw InputError(kDamaged);
   const Image image = make(width, height);
   const size_t copies = grey ? 3 : 1, samples = image.pixels().bytes() / copies;
   const size_t sample_bytes = white > 255 ? 2 : 1;

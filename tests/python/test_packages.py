@@ -103,7 +103,7 @@ def test_the_examples_of_the_cpp_page_run(tmp_path):
     page = (ROOT / "docs/cpp.md").read_text()
     first, *rest = re.findall(r"```cpp\n(.*?)```", page, re.DOTALL)
     includes, start = first.split("\n\n", 1)
-    own = "void* stream = nullptr; const auto held = engine.to_device(x); void* x_on_gpu = held.data();"
+    own = "void* stream = nullptr; auto held = engine.to_device(x); void* x_on_gpu = held.data();"
     (tmp_path / "main.cpp").write_text(
         f"{includes}\nint main() {{ {start} {own} {''.join(rest)} }}"
     )

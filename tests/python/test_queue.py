@@ -82,7 +82,8 @@ def test_a_queue_may_be_left_open_or_dropped_by_its_own_callback(tmp_path):
     script = """if True:
         import numpy as np, ingot
         engine = ingot.build("model.onnx", device="cpu")
-        dropped, left = [ingot.Queue(engine, max_batch_size=9, max_delay_ms=50)], ingot.Queue(engine)
+        dropped = [ingot.Queue(engine, max_batch_size=9, max_delay_ms=50)]
+        left = ingot.Queue(engine)
         future = dropped[0].submit([np.array([1])])
         future.add_done_callback(lambda _: dropped.clear())
         future.result()

@@ -61,7 +61,7 @@ def test_a_fixed_batch_takes_any_number_of_rows(cluster):
     assert_right(predictor({"x": x}), MODEL, {"x": x})
     with pytest.raises(ingot.InputError, match="'y' would replace a column"):
         predictor({"x": x, "y": x})
-    with pytest.raises(ingot.InputError, match="'x' .* is missing"):
+    with pytest.raises(ingot.InputError, match=r"'x' .* is missing"):
         predictor({"z": x})
 
 
