@@ -98,7 +98,8 @@ Kernel Source::finish(std::string_view body, const Shape& shape) {
       "{}struct Params {{\n{}  {}\n{}{}}};\n"
       "#define KERNEL extern \"C\" __global__ __launch_bounds__(kThreads, {}) {}"
       "void kernel(const __grid_constant__ Params p)\n{}\n",
-      prelude_, maps_, LaunchHeader::kDeclaration, pointers_, integers_ + reals_, shape.blocks_per_sm,
+      prelude_, maps_, LaunchHeader::kDeclaration, pointers_, integers_ + reals_,
+      shape.blocks_per_sm,
       shape.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", shape.cluster) : "", body);
   return std::move(kernel_);
 }
