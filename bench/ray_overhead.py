@@ -47,8 +47,8 @@ def report_data(path: Path, inputs: dict[str, Any], batches: int, rows: int) -> 
     starts, ends = np.array(sorted({(row["start"], row["end"]) for row in results})).T
     inside, period = 1000 * np.median(ends - starts), 1000 * np.median(np.diff(starts))
     print(
-        f"Data:  {inside:.1f} ms in the predictor and {period - inside:.1f} ms in Ray for each batch"
-        f" of {rows}; {starts[0] - began:.1f} s until the first"
+        f"Data:  {inside:.1f} ms in the predictor and {period - inside:.1f} ms in Ray for each"
+        f" batch of {rows}; {starts[0] - began:.1f} s until the first"
     )
 
 

@@ -88,8 +88,7 @@ Files arrays() {
   const fs::path path = fs::temp_directory_path() / ("ingot-fuzz-" + std::to_string(getpid()));
   runtime::write_npz(path, {{"a", array}, {"b", array.reshaped({15})}});
   const std::string npz(map_file(path).bytes);
-  runtime::write_npy(path, array);
-  const std::string npy(map_file(path).bytes);
+  const std::string npy = npz.substr(npz.find("\x93NUMPY"), 200);  // Members are not compressed.
   fs::remove(path);
   std::string turned = npy;
   turned.replace(turned.find("False"), 5, " True").replace(turned.find('<'), 1, ">");
