@@ -99,8 +99,9 @@ class Subject:
             calibration=self.args.calibration,
             calibration_frames=len(self.calibration),
             threads=self.args.threads,
+            layer_precision=dict.fromkeys(self.args.wide, "fp16"),
             **self.pictures,
-            **dict(option.split("=") for option in self.args.option),
+            **dict(option.split("=", 1) for option in self.args.option),
         )
 
 
@@ -209,6 +210,7 @@ def parse_arguments(line: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--count", type=int, default=0, help="photos to judge on, evenly spread")
     parser.add_argument("--threads", type=int, default=0)
     parser.add_argument("--peer", nargs="*", choices=PEER_METHODS, default=PEER_METHODS)
+    parser.add_argument("--wide", nargs="+", default=[], metavar="SELECTOR", help="pin to fp16")
     parser.add_argument("--stop-early", action="store_true", help="once a peer is behind")
     parser.add_argument(
         "--option", action="append", default=[], metavar="NAME=VALUE", help="of Ingot's build"
