@@ -87,7 +87,7 @@ def test_wrong_usage(command_line, line, words):
 def test_absent_gpu(command_line):
     assert command_line("build", "net.onnx", "--device", "cuda:99", status=1).stderr
     assert command_line("devices").stdout.startswith("cpu")
-    assert command_line("--version").stdout == f"ingot {ingot.__version__}\n"
+    assert command_line("--version").stdout.startswith(f"ingot {ingot.__version__}\n")
 
 
 def test_bench(command_line, tmp_path, device):

@@ -16,7 +16,7 @@ transfers = ctypes.CDLL("libcuda.so.1").mock_transfers
 x = np.ones((4, 64), np.float32)
 """
 
-pytestmark = pytest.mark.skipif(not MOCKS.exists(), reason="needs `./dev build mock_driver`")
+pytestmark = pytest.mark.skipif(not any(MOCKS.glob("*")), reason="needs `./dev build mock_driver`")
 
 
 @pytest.fixture(scope="module")

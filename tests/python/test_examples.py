@@ -69,6 +69,7 @@ def test_depth_anything_from_the_authors_checkpoint(tmp_path):
     assert result.stdout == "from 40.00 to 40.00\n"  # Half of 80 m.
 
 
+@pytest.mark.unsanitized
 def test_fcn_builds_against_an_installation(tmp_path):
     build = Path(shutil.which("ingot")).parents[1]
     if not (build / "CMakeCache.txt").exists():

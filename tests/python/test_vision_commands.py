@@ -78,6 +78,7 @@ def test_detect_finds_the_prototxt_and_lowers_its_threshold(tmp_path, ingot):
     assert [(hit["class"], hit["box"]) for hit in entry["results"]] == [(1, [0, 18, 16, 30])]
 
 
+@pytest.mark.unsanitized
 def test_a_folder_runs_in_flat_memory(tmp_path):
     model = constant_outputs(tmp_path / "m.onnx", 256, y=np.zeros((1, 1000)))
     Image.fromarray(noise(300, 200)).save(tmp_path / "a.jpg")
