@@ -21,6 +21,8 @@ elseif(INGOT_SANITIZE STREQUAL address)
   # Clang 21 leaves out some of the templates that a cloned function uses.
   set_property(SOURCE src/vision/resample.cpp
     APPEND PROPERTY COMPILE_OPTIONS "-Dtarget_clones(...)=noinline")
+  # The mock's empty functions all have one type.
+  target_compile_options(mock_driver PRIVATE -fno-sanitize=function)
   target_link_libraries(fuzzer PRIVATE -fsanitize=fuzzer)
 elseif(INGOT_SANITIZE)
   message(FATAL_ERROR "INGOT_SANITIZE must be address or thread")
