@@ -15,7 +15,7 @@ from onnxruntime import quantization
 
 import ingot
 from cpu_timing import Setup, time_in_turns
-from reference import Arrays, Reference, error
+from reference import Arrays, Reference, judge
 
 
 class OneSample(quantization.CalibrationDataReader):
@@ -60,10 +60,6 @@ def prepare(model: Path, precision: str, folder: Path) -> tuple[Path, Path]:
     return subject, engine
 
 
-def largest_error(got: Arrays, want: Arrays) -> float:
-    return max(error(got[name], array) for name, array in want.items())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
@@ -86,7 +82,8 @@ def main() -> None:
                 ("ingot", ingot.load(engine, device="cpu")),
                 ("peer", Reference(subject)),
             ):
-                cells.append(f"{name} error {largest_error(runner.run(inputs), want):.3f}")
+                error, _ = judge(runner.run(inputs), want, args.precision)
+                cells.append(f"{name} error {error:.3f}")
         if args.seconds > 0:
             inputs_file = model.with_suffix(".inputs.npz")
             setup = Setup(subject, engine, inputs_file, args.threads, args.precision)
