@@ -7,6 +7,7 @@ A ratio is the peer's time over Ingot's, so above 1 Ingot is faster.
 
 import argparse
 import json
+import logging
 import os
 import shlex
 import statistics
@@ -35,6 +36,7 @@ class Result:
     case: str
     build_s: float = float("nan")
     error: float = float("nan")
+    fp32_errors: dict[str, float] = field(default_factory=dict)
     ms: float = float("nan")
     ms_with_copies: float = float("nan")
     peers_ms: dict[str, float] = field(default_factory=dict)
@@ -61,7 +63,7 @@ class Comparison:
         self.precision = args.precision or default_precision(args.device)
         # On the CPU every runtime gets the same QDQ file. On a GPU the build calibrates by itself.
         self.is_quantized = self.precision == "int8" and args.device == "cpu"
-        self.variant = ".qdq" * self.is_quantized
+        self.variant = f".qdq-{args.quantizer}" * self.is_quantized
         self.device_options = ("--device", args.device, "--threads", args.threads)
 
     def file(self, result: Result, suffix: str) -> Path:
@@ -87,11 +89,24 @@ class Comparison:
                 script = (self.args.torch_python, HERE / "models.py")
                 call(*script, "export", name, *shape, "--out", model.parent)
         if self.is_quantized and is_stale(self.model(result), model):
+            self.quantize(model, inputs, self.model(result))
+        for source, expected in (
+            (self.model(result), self.expected(result)),
+            (model, self.file(result, ".expected.npz")),
+        ):
+            if is_stale(expected, source):
+                outputs = Reference(source, min(CORES, 4)).run(dict(np.load(inputs)))
+                np.savez(expected, allow_pickle=False, **outputs)
+
+    def quantize(self, model: Path, inputs: Path, result: Path) -> None:
+        if self.args.quantizer == "ingot":
             options = ("--calibration", inputs, "--calibration-iterations", 0, "--device", "cpu")
-            call("ingot", "quantize", model, *options, "--tolerance", 1, "-o", self.model(result))
-        if is_stale(self.expected(result), self.model(result)):
-            outputs = Reference(self.model(result), min(CORES, 4)).run(dict(np.load(inputs)))
-            np.savez(self.expected(result), allow_pickle=False, **outputs)
+            call("ingot", "quantize", model, *options, "--tolerance", 1, "-o", result)
+            return
+        import peer_quantizer
+
+        logging.disable(logging.WARNING)
+        peer_quantizer.quantize(model, dict(np.load(inputs)), result)
 
     def build(self, result: Result) -> None:
         precision = () if self.is_quantized else ("--precision", self.precision)
@@ -109,6 +124,12 @@ class Comparison:
         call("ingot", "run", self.engine(result), *files, *self.device_options)
         expected = np.load(self.expected(result))
         result.error, within = judge(np.load(output), expected, self.precision)
+        if self.is_quantized:
+            exact = np.load(self.file(result, ".expected.npz"))
+            for runtime, got in (("ingot", np.load(output)), ("onnxruntime", expected)):
+                result.fp32_errors[runtime] = judge(got, exact, self.precision)[0]
+            # Each runtime rounds a QDQ file in its own way, and a deep model amplifies that.
+            within |= result.fp32_errors["ingot"] <= 1.1 * result.fp32_errors["onnxruntime"]
         if not within:
             raise RuntimeError(f"an output differs from ONNX Runtime's by {result.error:.2g}")
 
@@ -189,6 +210,13 @@ def print_table(results: list[Result]) -> None:
         ratios = [r.peers_ms[peer] / r.ms for r in results if peer in r.peers_ms]
         mean, count = statistics.geometric_mean(ratios), f"{len(ratios)} of {len(results)} cases"
         print(f"geometric mean against {peer}: {mean:.2f} over {count}; lowest {min(ratios):.2f}")
+    if len(peers) > 1:
+        ratios = [min(r.peers_ms.values()) / r.ms for r in results if r.peers_ms]
+        print(f"geometric mean against the faster peer: {statistics.geometric_mean(ratios):.2f}")
+    for result in results:
+        if result.fp32_errors:
+            errors = ", ".join(f"{name} {error:.3f}" for name, error in result.fp32_errors.items())
+            print(f"{result.case}, distance from FP32: {errors}")
 
 
 def print_footprints(results: list[Result]) -> None:
@@ -217,6 +245,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--build-jobs", type=int, default=1, help="builds side by side, which disturbs tuning")
     add("--threads", type=int, default=CORES)
     add("--seconds", type=float, default=2, help="CPU: how long to time each runtime")
+    writers = ("onnxruntime", "ingot")
+    add("--quantizer", choices=writers, default=writers[0], help="CPU: who writes INT8's QDQ file")
     add("--with-copies", action="store_true", help="GPU: also time calls from host memory")
     peers = ("default", "max-autotune", "recorded")
     add("--peer", choices=peers, default="default", help="GPU: PyTorch's mode, or the H100 table")
