@@ -5,12 +5,14 @@
 #include <chrono>
 #include <functional>
 #include <future>
+#include <optional>
 
 namespace ingot {
 
 struct QueueOptions {
-  /// Contexts for each engine. One's copies overlap another's kernels.
-  int contexts = 4;
+  /// Contexts for each engine, by default 8 on a GPU and 4 on the CPU. One's copies overlap
+  /// another's kernels, and small kernels of several fill a GPU together.
+  std::optional<int> contexts;
   /// Requests that may wait. With that many, `submit` blocks.
   int capacity = 64;
   /// Requests are joined along their first axis up to this extent, which is right only if the

@@ -115,7 +115,7 @@ class Queue:
     def __init__(
         self,
         engines: Sequence[Engine],
-        contexts: int,
+        contexts: int | None,
         capacity: int,
         max_batch_size: int,
         max_delay_us: int,

@@ -16,6 +16,8 @@ type Tensors = Mapping[str, Any] | Sequence[Any]
 class Queue:
     """Runs requests on `contexts` contexts of each engine. The engines are of one model.
 
+    By default there are 8 contexts on a GPU and 4 on the CPU.
+
     Requests are joined along their first axis up to `max_batch_size` (default: the engine's own),
     waiting at most `max_delay_ms` for one another. With `capacity` waiting, `submit` blocks.
     """
@@ -24,7 +26,7 @@ class Queue:
         self,
         engines: _native.Engine | Sequence[_native.Engine],
         *,
-        contexts: int = 4,
+        contexts: int | None = None,
         capacity: int = 64,
         max_batch_size: int | None = None,
         max_delay_ms: float = 1.0,

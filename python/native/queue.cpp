@@ -1,4 +1,5 @@
 #include <ingot/queue.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
@@ -15,7 +16,7 @@ struct EngineQueue {
   Queue queue;
   Engine engine;
 
-  EngineQueue(const std::vector<Engine>& engines, int contexts, int capacity,
+  EngineQueue(const std::vector<Engine>& engines, std::optional<int> contexts, int capacity,
               int64_t max_batch_size, int64_t max_delay_us)
       : queue(engines,
               {contexts, capacity, max_batch_size, std::chrono::microseconds(max_delay_us)}),
@@ -107,7 +108,8 @@ void submit(EngineQueue& self, nb::handle inputs, nb::handle outputs, nb::handle
 
 void bind_queue(nb::module_& module) {
   nb::class_<EngineQueue>(module, "Queue")
-      .def(nb::init<const std::vector<Engine>&, int, int, int64_t, int64_t>())
+      .def(nb::init<const std::vector<Engine>&, std::optional<int>, int, int64_t, int64_t>(),
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("submit", submit, nb::arg(), nb::arg().none(), nb::arg())
       .def("close", close_queue);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(await_unjoined_threads));

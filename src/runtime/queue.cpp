@@ -264,7 +264,7 @@ class Queue::Shared {
 };
 
 Queue::Queue(const std::vector<Engine>& engines, const QueueOptions& options) {
-  if (engines.empty() || options.contexts < 1 || options.capacity < 1 ||
+  if (engines.empty() || options.contexts.value_or(1) < 1 || options.capacity < 1 ||
       options.max_batch_size < 0) {
     throw OptionError("a queue needs an engine, a context and room for a request");
   }
@@ -272,7 +272,8 @@ Queue::Queue(const std::vector<Engine>& engines, const QueueOptions& options) {
   try {
     for (const Engine& engine : engines) {
       check_alike(engines[0], engine);
-      for (int i = 0; i < options.contexts; ++i) {
+      const int contexts = options.contexts.value_or(engine.device() == Device() ? 4 : 8);
+      for (int i = 0; i < contexts; ++i) {
         shared_->add_thread(std::thread([shared = shared_, worker = Worker(engine)]() mutable {
           while (true) {
             std::vector<Request> batch = shared->take_batch();
