@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from runtime_models import assert_right, noise, perceptron, reference, save, stored_model
+from runtime_models import assert_right, error_of, noise, perceptron, reference, save, stored_model
 
 import ingot
+from ingot import vision
 
 MODEL = perceptron()
 FEEDS = {"x": noise(4, 64)}
@@ -55,12 +56,25 @@ def test_file_holds_a_valid_onnx_model(tmp_path):
     assert_right(reference(model, FEEDS), MODEL, FEEDS)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_engines_of_format_1_still_open(device, precision):
-    engine = ingot.load(FIXTURES / f"perceptron_{precision}.engine", device)
-    with np.load(FIXTURES / "perceptron.npz") as sample:
-        tolerance = {"fp32": 1e-5, "fp16": 1e-2}[precision]
-        np.testing.assert_allclose(engine.run([sample["x"]])["y"], sample["y"], atol=tolerance)
+@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("*.engine")))
+def test_engines_of_format_1_give_the_same_results(device, name):
+    engine = ingot.load(FIXTURES / f"{name}.engine", device)
+    sample = dict(np.load(FIXTURES / f"{name}.npz"))
+    outputs = engine.run([sample["x"]])
+    assert outputs
+    for output, values in outputs.items():
+        assert error_of(values, sample[output]) <= (1e-5 if name.endswith("fp32") else 0.02)
+
+
+@pytest.mark.parametrize("task", ["classify", "detect"])
+def test_engines_of_format_1_keep_their_picture_settings(device, task):
+    model = vision.Model(ingot.load(FIXTURES / f"{task}_fp32.engine", device))
+    sample = dict(np.load(FIXTURES / f"{task}_fp32.npz"))
+    results = getattr(model, task)(sample["picture"])
+    assert [result.label for result in results] == list(sample["labels"])
+    numbers = [[result.score, *getattr(result, "box", ())] for result in results]
+    # A GPU's resize may differ by one level.
+    np.testing.assert_allclose(numbers, sample["numbers"], rtol=0.02, atol=0.01)
 
 
 def test_any_damage_is_refused():
