@@ -3,7 +3,7 @@
 #include <ingot/vision.h>
 
 #include <algorithm>
-#include <atomic>
+#include <condition_variable>
 #include <future>
 #include <utility>
 
@@ -17,10 +17,13 @@ using vision::Network;
 using vision::PlacedImage;
 
 constexpr size_t kGpuBatch = 8;
+/// Without a bound, each worker might hold a whole batch of large pictures.
+constexpr size_t kMostBytesPerWorker = size_t{64} << 20;
 
 struct Batch {
   std::vector<PlacedImage> pictures;
   std::vector<size_t> indices;
+  size_t bytes = 0;
 };
 
 size_t batch_size_for(const Network& network, size_t files) {
@@ -44,9 +47,11 @@ class Pipeline {
 
   void work() {
     try {
-      for (size_t index = 0; (index = next_++) < files_.size();) process(decode(index));
+      while (const std::optional<size_t> index = take_file()) process(decode(*index));
     } catch (...) {
+      const std::scoped_lock lock(mutex_);
       next_ = files_.size();
+      may_go_on_.notify_all();
       throw;
     }
   }
@@ -68,6 +73,16 @@ class Pipeline {
     return network_.engine().footprint(shapes).context_bytes * workers <= kMostArenaBytes;
   }
 
+  /// Waits while too much is decoded and not yet answered. Two batches may always overlap.
+  std::optional<size_t> take_file() {
+    std::unique_lock lock(mutex_);
+    may_go_on_.wait(lock, [&] {
+      return next_ == files_.size() || held_batches_ < 2 ||
+             held_bytes_ < kMostBytesPerWorker * network_.threads();
+    });
+    return next_ < files_.size() ? std::optional(next_++) : std::nullopt;
+  }
+
   /// Gives the batch that this file completes, or an empty one.
   Batch decode(size_t index) {
     std::optional<PlacedImage> picture;
@@ -77,14 +92,18 @@ class Pipeline {
     });
     const std::scoped_lock lock(mutex_);
     if (picture) {
+      open_.bytes += picture->image.pixels().bytes();
       open_.pictures.push_back(std::move(*picture));
       open_.indices.push_back(index);
     }
     const bool is_last = ++decoded_ == files_.size();
-    return is_last || open_.pictures.size() == batch_size_ ? std::exchange(open_, {}) : Batch();
+    if (open_.pictures.empty() || (!is_last && open_.pictures.size() < batch_size_)) return {};
+    held_bytes_ += open_.bytes;
+    ++held_batches_;
+    return std::exchange(open_, {});
   }
 
-  void process(const Batch& batch) {
+  void process(Batch batch) {
     if (batch.pictures.empty()) return;
     reporting_errors(batch.indices, [&] {
       std::call_once(deciding_, [&] { is_side_by_side_ = suits_side_by_side(batch.pictures[0]); });
@@ -101,6 +120,11 @@ class Pipeline {
         });
       }
     });
+    batch.pictures.clear();
+    const std::scoped_lock lock(mutex_);
+    held_bytes_ -= batch.bytes;
+    --held_batches_;
+    may_go_on_.notify_all();
   }
 
   void reporting_errors(std::span<const size_t> indices, const std::function<void()>& step) const {
@@ -123,15 +147,18 @@ class Pipeline {
   const VisionModel::OnError& on_error_;
   size_t batch_size_;
   vision::ImageMaker make_image_;
-  std::atomic<size_t> next_ = 0;
 
   std::once_flag deciding_;
   bool is_side_by_side_ = false;
   std::mutex turn_;
 
   std::mutex mutex_;
-  Batch open_;
+  std::condition_variable may_go_on_;
+  size_t next_ = 0;
   size_t decoded_ = 0;
+  Batch open_;
+  size_t held_batches_ = 0;  // Complete, and not yet answered.
+  size_t held_bytes_ = 0;
 };
 
 }  // namespace
