@@ -7,6 +7,7 @@
 #include "runtime/option_table.h"
 #include "runtime/tensors.h"
 #include "support/mapped_file.h"
+#include "vision/settings.h"
 
 namespace ingot {
 namespace {
@@ -68,7 +69,10 @@ std::vector<Setting> read_table(const toml::node& table, std::string_view name,
     }
     for (std::string& text : texts) {
       try {
-        BuildOptions().set(key, text);
+        BuildOptions alone;
+        alone.set(key, text);
+        // The files of other models' tables need not exist.
+        if (!(option->traits & Option::kPath)) vision::resolve_settings(alone.vision);
       } catch (const OptionError& error) {
         fail(value->source(), error.what());
       }

@@ -76,10 +76,17 @@ std::vector<std::string> labels_of_lines(std::string_view text) {
     labels.emplace_back(line.substr(0, line.find_last_not_of(" \t") + 1));
   }
   while (!labels.empty() && labels.back().empty()) labels.pop_back();
-  try {
-    static_cast<void>(json(labels).dump());
-  } catch (const json::type_error&) {
-    throw ModelError("the labels are not UTF-8 text; save the file as UTF-8");
+  for (size_t i = 0; i < labels.size(); ++i) {
+    // To skip it or to count it might give every later class the wrong name.
+    if (labels[i].empty()) {
+      throw ModelError(fmt::format(
+          "line {} is blank; remove it, or write - if it stands for a class with no name", i + 1));
+    }
+    try {
+      static_cast<void>(json(labels[i]).dump());
+    } catch (const json::type_error&) {
+      throw ModelError(fmt::format("line {} is not UTF-8 text; save the file as UTF-8", i + 1));
+    }
   }
   return labels;
 }

@@ -159,6 +159,7 @@ def test_config_file(command_line, tmp_path, newline, encoding):
             "line 2: there is no option 'precison'; did you mean",
         ),
         ("[defaults]\n\nprecision = 16", "line 3: --precision: '16'"),
+        ("[defaults]\nchannels = 'BGR'", "line 2: channels is 'BGR'"),
         ("precision = 'fp16'", "line 1: 'precision' is unknown"),
         ("[defaults\n", "i.toml, line 1"),
         ("[models.nett]", "no table for the model 'net'; did you mean 'nett'"),

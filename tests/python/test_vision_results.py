@@ -52,6 +52,16 @@ def test_labels_come_from_text_or_config(tmp_path, open_model):
         assert [r.label for r in model.classify(flat((0, 255, 99)), 2)] == ["grün", "blau"]
 
 
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"red\r\n\r\ngreen\r\nblue", "line 2 is blank"), (b"red\ngr\xfcn", "line 2 is not UTF-8")],
+)
+def test_doubtful_labels_are_refused_by_line(tmp_path, open_model, content, words):
+    (tmp_path / "labels.txt").write_bytes(content)
+    with pytest.raises(ingot.ModelError, match=f"labels.txt: {words}"):
+        open_model(colour_classifier(tmp_path / "m.onnx"), labels=tmp_path / "labels.txt")
+
+
 def test_logits_are_interpolated_before_the_best_is_taken(tmp_path, open_model):
     logits = np.random.default_rng(0).normal(size=(1, 4, 5, 6)).astype(np.float32)
     got = open_model(constant_outputs(tmp_path / "m.onnx", y=logits)).segment(flat(0, 47, 71))
