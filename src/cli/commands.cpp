@@ -113,9 +113,14 @@ void verify_command(const ModelArguments& model, const Arguments& arguments) {
   report(result, arguments);
   if (result.passed) return;
   const auto failed = std::ranges::find(result.outputs, false, &runtime::Comparison::passed);
+  const Precision precision = engine.state()->settings().precision;
+  const bool is_calibrated = precision == Precision::Int8 || precision == Precision::Fp8;
+  const char* advice = arguments.per_layer ? "" : "; --per-layer shows where that begins";
+  if (is_calibrated && arguments.inputs.empty()) {
+    advice = "; generated inputs may exceed its calibrated ranges, so give real ones with --input";
+  }
   throw Error(fmt::format("the output '{}' of {} differs from that of {}{}", failed->tensor,
-                          model.path().string(), arguments.against.string(),
-                          arguments.per_layer ? "" : "; --per-layer shows where that begins"));
+                          model.path().string(), arguments.against.string(), advice));
 }
 
 void bench_command(const ModelArguments& model, const Arguments& arguments) {

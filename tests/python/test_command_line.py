@@ -39,6 +39,13 @@ def test_build_run_and_verify(command_line, tmp_path):
     )
 
 
+def test_a_failed_verify_of_8_bits_asks_for_real_inputs(command_line, tmp_path):
+    np.savez(tmp_path / "small.npz", x=noise(4, 64, scale=0.01))
+    command_line("build", "net.onnx", "--precision", "int8", "--calibration", "small.npz")
+    result = command_line("verify", "net.ingot", "--against", "net.onnx", status=1)
+    assert "give real ones with --input" in result.stderr
+
+
 @pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
 def test_arrays_as_numpy_saves_them(command_line, tmp_path, write):
     inputs = ", ".join(f"{name}[2, 3] {name}_in" for name in DTYPES)
