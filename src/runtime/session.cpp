@@ -37,6 +37,8 @@ Session::Session(EngineState& engine, std::unique_ptr<plan::Stream> stream,
       input_slots_(engine.inputs().size()),
       output_slots_(engine.outputs().size()),
       lent_slots_(engine.outputs().size()),
+      small_inputs_(engine.backend()),
+      small_outputs_(engine.backend()),
       stream_(std::move(stream)) {}
 
 void Session::check_memory(const TensorInfo& info, const Tensor& tensor, std::string_view role,
@@ -112,9 +114,12 @@ void* Session::address_in_place(const Tensor& tensor) const {
 
 void Session::upload(std::span<const Tensor> inputs) {
   input_addresses_.clear();
+  small_inputs_.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
+    const size_t bytes = inputs[i].bytes();
     void* address = address_in_place(inputs[i]);
-    if (const size_t bytes = inputs[i].bytes(); !address && bytes > 0) {
+    if (!address && bytes > 0 && !engine_.is_zero_copy()) address = small_inputs_.add(inputs[i]);
+    if (!address && bytes > 0) {
       address = reserve(input_slots_[i], bytes, engine_.is_zero_copy());
       if (engine_.is_zero_copy()) {
         copy_for_device(address, inputs[i].data(), bytes, engine_.placement().threads);
@@ -124,6 +129,7 @@ void Session::upload(std::span<const Tensor> inputs) {
     }
     input_addresses_.push_back(address);
   }
+  small_inputs_.upload(*stream_);
 }
 
 void Session::launch() {
@@ -136,9 +142,11 @@ plan::Faults Session::attempt(std::span<const Tensor> inputs, const Destination&
   const bool is_mapped = engine_.is_zero_copy();
   std::vector<std::pair<const Tensor*, void*>> in_slots;
   output_addresses_.clear();
+  small_outputs_.clear();
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].size() == 0) continue;
     void* address = address_in_place(outputs[i]);
+    if (!address && !is_mapped) address = small_outputs_.add(outputs[i]);
     if (!address) {
       address = reserve(output_slots_[i], outputs[i].bytes(), is_mapped);
       in_slots.emplace_back(&outputs[i], address);
@@ -150,7 +158,11 @@ plan::Faults Session::attempt(std::span<const Tensor> inputs, const Destination&
   if (!is_mapped) {
     for (const auto& [output, slot] : in_slots)
       stream_->download(output->data(), slot, output->bytes());
-    return stream_->wait();
+    // Last, so that the host copies the large ones while these travel.
+    small_outputs_.download(*stream_);
+    const plan::Faults faults = stream_->wait();
+    small_outputs_.unpack();
+    return faults;
   }
   const plan::Faults faults = stream_->wait();
   for (const auto& [output, slot] : in_slots) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/engine_state.h"
+#include "runtime/parcel.h"
 #include "runtime/stage_pool.h"
 
 namespace ingot::runtime {
@@ -65,6 +66,8 @@ class Session {
   std::vector<Slot> output_slots_;
   /// Two for each output, so that what one call lent can be the next one's input.
   std::vector<std::array<Slot, 2>> lent_slots_;
+  Parcel small_inputs_;
+  Parcel small_outputs_;
   StagePool stage_pool_;
   std::vector<void*> input_addresses_;
   std::vector<void*> output_addresses_;

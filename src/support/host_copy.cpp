@@ -12,7 +12,8 @@
 namespace ingot {
 namespace {
 
-constexpr size_t kShare = size_t{32} << 10;
+constexpr size_t kShare = size_t{16} << 10;
+constexpr size_t kPage = size_t{4} << 10;
 /// More would fill the bus no better, and each may have to be woken.
 constexpr int kMostThreads = 8;
 
@@ -48,6 +49,12 @@ void copy_on_host(void* to, const void* from, size_t bytes, int threads) {
 
 void copy_for_device(void* to, const void* from, size_t bytes, int threads) {
   copy_in_shares(to, from, bytes, threads, copy_past_caches);
+}
+
+void touch_pages(void* memory, size_t bytes, int threads) {
+  copy_in_shares(memory, memory, bytes, threads, [](std::byte* to, const std::byte*, size_t count) {
+    for (size_t at = 0; at < count; at += kPage) to[at] = {};
+  });
 }
 
 }  // namespace ingot

@@ -11,4 +11,7 @@ void copy_on_host(void* to, const void* from, size_t bytes, int threads);
 /// is aligned to 64 bytes.
 void copy_for_device(void* to, const void* from, size_t bytes, int threads);
 
+/// Makes the system give this memory its pages, and spoils its content.
+void touch_pages(void* memory, size_t bytes, int threads);
+
 }  // namespace ingot

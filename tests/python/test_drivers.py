@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from runtime_models import perceptron, save
+from runtime_models import parse, perceptron, save
 
 MOCKS = Path(shutil.which("ingot")).parents[1] / "mocks"
 PRELUDE = """
@@ -97,6 +97,18 @@ def test_staging_keeps_every_byte(folder):
         for count in (0, 1, 2**17 + 1, 2**20, 2**20 + 1, len(values), 5):
             part = values[len(values) - count :]
             assert np.array_equal(engine.to_host(engine.to_device(part)), part)
+    """
+    run_script(folder, script)
+
+
+def test_small_tensors_travel_together(folder):
+    text = "(float[9] a, float[9] b) => (float[9] y, float[9] z) { y = Add(a, b) z = Mul(a, b) }"
+    save(parse(text), folder / "pair.onnx")
+    script = """
+        engine = ingot.build("pair.onnx", device="cuda", precision="fp32", optimization_level=0)
+        before = transfers()
+        engine.run([x[0, :9], x[1, :9]])
+        assert transfers() - before == 2
     """
     run_script(folder, script)
 

@@ -39,6 +39,17 @@ def test_sizes_around_the_pieces_of_a_transfer(options):
             assert np.array_equal(engine.run([x])["y"], 2 * x)
 
 
+def test_many_small_tensors_among_large_ones(options):
+    counts = [1, 3, 4096, 4097, 63, 65, 4000, 4001, 4002, 100_000, 4003, 7]
+    sides = [", ".join(f"float[{n}] {side}{n}" for n in counts) for side in "xy"]
+    nodes = " ".join(f"y{n} = Add(x{n}, x{n})" for n in counts)
+    model = parse(f"({sides[0]}) => ({sides[1]}) {{ {nodes} }}")
+    context = ingot.build(model, precision="fp32", **options).context()
+    for seed, run in enumerate([context.run, context.run_borrowing, context.run]):
+        inputs = [noise(count, seed=seed) for count in counts]
+        np.testing.assert_equal(list(run(inputs).values()), [2 * x for x in inputs])
+
+
 def test_sizes_that_depend_on_data(options):
     model = parse("(float[4] x) => (int64[1, n] places) { places = NonZero(x) }")
     context = ingot.build(model, **options).context()
