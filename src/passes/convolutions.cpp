@@ -169,6 +169,47 @@ Value space_to_depth(const Value& node, const Rewriter& context) {
       node->shape);
 }
 
+Value merge_narrow_groups(const Value& node, const Rewriter& context) {
+  constexpr int64_t kShortestRowBytes = 32;
+  constexpr int64_t kMostChannels = 256;
+  const auto* original = node->as<prim::Conv>();
+  const plan::Target& target = context.target();
+  if (!original || target.conv_channel_multiple == 1 || original->transposed ||
+      original->groups == 1 || !node->inputs[1]->is_constant ||
+      !node->inputs[1]->size().is_static()) {
+    return nullptr;
+  }
+  const Value& w = node->inputs[1];
+  const DType dtype = w->dtype == DType::F32 ? target.float_type(*node) : w->dtype;
+  const int64_t groups = original->groups;
+  const int64_t channels = w->shape.back().hint();
+  const int64_t columns = w->shape[0].hint() / groups;
+  const auto suits = [&](int64_t count, int64_t fewest_bytes) {
+    return count * static_cast<int64_t>(size_of(dtype)) >= fewest_bytes &&
+           count % target.row_alignment_of(dtype) == 0;
+  };
+  if (size_of(dtype) > 2 || channels * columns == 1 || suits(channels, kShortestRowBytes))
+    return nullptr;
+  int64_t merged = 2;
+  while (merged < groups &&
+         (groups % merged != 0 || !suits(merged * channels, 2 * kShortestRowBytes))) {
+    ++merged;
+  }
+  if (merged * channels > kMostChannels) return nullptr;
+
+  // The groups' kernels lie on the diagonal of a wider one.
+  const Dim taps = w->size() / w->shape[0] / channels;
+  const Value blocks = reshape(w, {groups / merged, merged, columns * taps, 1, channels});
+  const Value is_diagonal = map(ScalarOp::Equal, {reshape(iota(merged), {merged, 1, 1, 1}),
+                                                  reshape(iota(merged), {merged, 1})});
+  prim::Conv attributes = *original;
+  attributes.groups = groups / merged;
+  return conv(node->inputs[0],
+              reshape(select(is_diagonal, blocks, scalar(0, w->dtype)),
+                      with_extent(w->shape, w->rank() - 1, merged * channels)),
+              attributes);
+}
+
 Value transposed_conv_by_phases(const Value& node, const Rewriter& /*context*/) {
   const auto* original = node->as<prim::Conv>();
   if (!original || !original->transposed || original->groups != 1 ||

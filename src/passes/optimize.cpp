@@ -64,6 +64,7 @@ constexpr Rule kReorder[] = {
     {"long reduction", split_long_reduction},
     {"wide pool", separate_wide_pool},
     {"space to depth", space_to_depth},
+    {"narrow groups", merge_narrow_groups},
     {"spread gate", spread_gate},
     {"combined constants", combine_constants},
 };

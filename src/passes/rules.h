@@ -41,6 +41,7 @@ RuleFunction pointwise_conv_to_matmul;
 RuleFunction patch_conv_to_matmul;
 RuleFunction transposed_conv_by_phases;
 RuleFunction space_to_depth;
+RuleFunction merge_narrow_groups;
 
 // epilogues.cpp
 RuleFunction map_before_reshape;

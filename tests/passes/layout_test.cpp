@@ -95,6 +95,19 @@ TEST_F(Layout, AStemGetsWholeVectorsOfChannels) {
   }
 }
 
+TEST_F(Layout, NarrowGroupsAreMergedForTensorCores) {
+  target = demanding_target(DType::F16);
+  // Groups, channels and columns in each, and the groups that are left.
+  for (const auto& [groups, channels, columns, left] :
+       {std::array{32, 4, 4, 4}, {6, 1, 2, 1}, {9, 12, 5, 1}, {3, 24, 8, 3}, {40, 1, 1, 40}}) {
+    const Value x = input({1, 4, 5, groups * channels});
+    const Value y = conv(x, weights({int64_t{groups} * columns, 3, 3, channels}),
+                         {{1, 1}, {1, 1}, {1, 1}, {1, 1}, groups});
+    compile({y});
+    EXPECT_EQ(schedule.groups.back().as<plan::Conv>()->attributes.groups, left);
+  }
+}
+
 TEST_F(Layout, ASmallGateIsAppliedByItsLastProjection) {
   target = demanding_target();
   const Value x = conv2d(image({1, 3, 4, 8}), 8, 3, 1, 1);

@@ -90,6 +90,24 @@ class Placer {
                                                                 : node.dtype;
   }
 
+  /// They let a contraction store vectors, and a resize, which reads each pixel often, load them.
+  bool gains_from_aligned_rows(const Slot& slot) const {
+    constexpr int64_t kShortRow = 16;
+    const ir::Node& node = *slot.value;
+    if (node.rank() < 2 || node.shape.back().hint() <= kShortRow) return false;
+    bool gains = slot.cluster != kNone &&
+                 slots_[state_.kernels[slot.cluster].root].value->is<prim::MatMul, prim::Conv>() &&
+                 same(node.shape.back(), state_.kernels[slot.cluster].extents.back());
+    for (const int id : slot.users) {
+      const ir::Node& user = *slots_[id].value;
+      if (user.is<prim::Reshape>() && user.shape.back().hint() > node.shape.back().hint())
+        return false;
+      const auto* resample = user.as<prim::Resample>();
+      gains |= resample != nullptr && resample->axis < node.rank() - 1;
+    }
+    return gains;
+  }
+
   void ensure_home(Slot& slot) {
     const ir::Node& node = *slot.value;
     for (const DType dtype : {type_at(node, node.dtype), node.dtype}) {
@@ -100,7 +118,9 @@ class Placer {
         }
       }
     }
-    slot.home = slot.destinations.emplace_back(add_buffer(node.shape, storage_type(slot)));
+    const int64_t alignment = gains_from_aligned_rows(slot) ? state_.target.row_alignment : 1;
+    slot.home =
+        slot.destinations.emplace_back(add_buffer(node.shape, storage_type(slot), alignment));
   }
 
   /// An anchor that reads the tensor as a matrix, directly or through views.
