@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "cuda/moments.h"
+#include "cuda/adapt.h"
 #include "cuda/stream.h"
 #include "cuda/tuner.h"
 
@@ -99,8 +99,7 @@ class Backend final : public plan::Backend {
   std::shared_ptr<const plan::Executable> compile(plan::Schedule schedule,
                                                   ir::Bindings hints) override {
     const std::scoped_lock lock(mutex_);
-    route_moments(schedule);
-    schedule.delays_reuse = true;
+    adapt(schedule);
     return build_executable(std::move(schedule), hints, context_, hardware_, options_, store_);
   }
 

@@ -65,16 +65,16 @@ Kernel generate(const Problem& problem, const Tiling& tiling) {
   const plan::Group& group = problem.group;
   const Geometry g(group);
   const int size = static_cast<int>(size_of(group.operand_type));
-  const bool is_grouped = g.is_conv && !g.slices.is(1);
+
   // A vector that is only partly copied must still lie within memory of ours.
   const auto is_callers = [&](const plan::Operand* operand) {
     return !operand->constant &&
            problem.buffer(operand->access.buffer).kind <= plan::Buffer::Kind::Output;
   };
-  const bool needs_whole_vectors = is_grouped || is_callers(g.a) || is_callers(g.b);
+  const bool needs_whole_vectors = g.is_grouped() || is_callers(g.a) || is_callers(g.b);
   const int vector = needs_whole_vectors && !is_multiple(g.channels, 16 / size) ? 1 : 16 / size;
   int lanes = epilogue_lanes(group, g.b->constant ? std::min(8, tiling.warp_columns / 4) : 2);
-  if (is_grouped) lanes = largest_divisor(g.columns, lanes);
+  if (g.is_grouped()) lanes = largest_divisor(g.columns, lanes);
   const Dim tiles_m = ceil_div(g.rows(), tiling.rows());
   const Dim tiles_n = ceil_div(g.columns, tiling.columns());
 

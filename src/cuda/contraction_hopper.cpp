@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kBarrierBytes = 1024;
 constexpr int kMostStages = 24;
+constexpr int64_t kMostQuickReads = 4;
 constexpr int64_t kMostFp8Terms = 1152;  // That tensor cores may add up by themselves.
 
 /// How A reaches shared memory.
@@ -85,7 +86,8 @@ struct Layout {
 };
 
 int lanes_of(const Problem& problem, const Geometry& g) {
-  return epilogue_lanes(problem.group, g.b->constant ? 8 : 2);
+  const int lanes = epilogue_lanes(problem.group, g.b->constant ? 8 : 2);
+  return g.is_grouped() ? largest_divisor(g.columns, lanes) : lanes;
 }
 
 /// Loads that do not all fit in registers before the main loop would stall the epilogue.
@@ -130,15 +132,20 @@ std::optional<Layout> lay_out(const Problem& problem, const Geometry& g, const T
   const Geometry::Axis& x = g.axes[2];
   Layout layout;
   layout.lanes = lanes_of(problem, g);
-  if (layout.lanes == 8 && tiling.columns % 64 == 0 && tiling.splits == 1 && !tiling.sparse)
-    layout.lanes = epilogue_lanes(problem.group, widest_vector(problem));
+  if (tiling.splits == 1 && !tiling.sparse && problem.group.moments_written.buffer < 0) {
+    if (layout.lanes == 8 && tiling.columns % 64 == 0 &&
+        (!g.is_grouped() || is_multiple(g.columns, 16))) {
+      layout.lanes = epilogue_lanes(problem.group, widest_vector(problem));
+    }
+    layout.lanes = aligned_lanes(problem, layout.lanes);
+  }
   plan_epilogue(problem, tiling, layout);
   layout.chunks = ceil_div(g.channels, tiling.row_bytes / size_of(problem.group.operand_type));
-  layout.tiles_n = ceil_div(g.columns, tiling.columns);
+  layout.tiles_n = ceil_div(g.columns, tiling.columns) * (g.is_conv ? g.slices : 1);
   if (tiling.feed == Feed::Patches) {
     layout.taps = g.taps().hint();
-    layout.patch_width = 8 + (x.taps.hint() - 1) * x.dilation;
-    layout.patch_height = tiling.rows() / 8 + (y.taps.hint() - 1) * y.dilation;
+    layout.patch_width = 8 + x.reach();
+    layout.patch_height = tiling.rows() / 8 + y.reach();
     layout.copy_a = layout.patch_width * layout.patch_height * tiling.row_bytes;
     layout.steps = layout.chunks;
     layout.tiles_x = ceil_div(x.out, 8);
@@ -148,7 +155,7 @@ std::optional<Layout> lay_out(const Problem& problem, const Geometry& g, const T
     layout.copy_a = int64_t{tiling.rows()} * tiling.row_bytes;
     layout.steps = layout.chunks * g.taps();
     layout.tiles_m = ceil_div(g.rows(), tiling.rows());
-    layout.row_tiles = g.slices * layout.tiles_m;
+    layout.row_tiles = (g.is_conv ? 1 : g.slices) * layout.tiles_m;
   }
   layout.tiles = ceil_div(layout.row_tiles, tiling.paired ? 2 : 1) * layout.tiles_n;
   layout.stage_a = (layout.copy_a + 1023) / 1024 * 1024;
@@ -194,11 +201,15 @@ double estimate_us(const Problem& problem, const Tiling& tiling, const Layout& l
                                                  : real(layout.stages_b) / 2;
   const double bytes = steps * real(layout.copy_a) +
                        (parts - early_parts) * real(layout.stage_b) * (tiling.paired ? 0.8 : 1);
-  const double in_flight = real(layout.stages_a * (layout.stage_a + layout.stage_b * layout.taps));
+  const double in_flight = real(
+      layout.stages_a * (layout.stage_a + (tiling.resident ? 0 : layout.stage_b * layout.taps)));
   const double rate = std::min(blocks < sms / 2 ? 64.0 : 52.0,
                                in_flight * (blocks > sms ? tiling.blocks_per_sm : 1) / 1200);
-  const double loop = std::max({multiply, bytes / std::max(rate, bytes / 1200 > 52 ? 1.0 : 52.0),
-                                (tiling.resident ? steps : parts) * 90});
+  const bool refills = tiling.persistent || bytes > 1200 * 52;
+  const double load = bytes / std::max(rate, refills ? 1.0 : 52.0);
+  const double signals = tiling.resident ? steps * 90 : parts * 140;
+  // Loads and products that take nearly as long get in each other's way.
+  const double loop = std::max({multiply, load, signals}) + 0.1 * std::min(multiply, load);
   const double finish =
       200 + 12.0 * tiling.sums() * (tiling.take_turns ? 1 : tiling.consumers) / tiling.splits;
   const bool overlaps = tiling.take_turns || (tiling.blocks_per_sm > 1 && tiling.persistent);
@@ -208,7 +219,9 @@ double estimate_us(const Problem& problem, const Tiling& tiling, const Layout& l
                               ? 650 + 140 * tiling.splits + 10.0 * tiling.sums() * tiling.consumers
                           : tiling.paired && !tiling.persistent ? 500
                                                                 : 0;
-  const double usable = tiling.splits > 2 ? sms * 0.9 : sms;
+  const double usable = tiling.persistent   ? real(layout.most_blocks) / tiling.blocks_per_sm
+                        : tiling.splits > 2 ? sms * 0.9
+                                            : sms;
   return (std::ceil(blocks / usable) * (tile + exchange) + (overlaps ? finish : 0)) / 1700 + 1.5;
 }
 
@@ -236,7 +249,7 @@ TensorMap map_of_a(const Problem& problem, const Geometry& g, const Tiling& tili
   }
   TensorMap map{std::move(address),
                 dtype,
-                {g.channels, x.in, y.in, g.images},
+                {g.channels * g.slices, x.in, y.in, g.images},
                 {x.a_stride, y.a_stride, g.a_image_stride},
                 {depth, rows}};
   if (tiling.feed == Feed::Patches) {
@@ -244,12 +257,17 @@ TensorMap map_of_a(const Problem& problem, const Geometry& g, const Tiling& tili
                static_cast<uint32_t>(layout.patch_height), 1};
     return map;
   }
-  const auto upper = [](const Geometry::Axis& axis) {
-    return static_cast<int>(axis.pad_after - (axis.taps.hint() - 1) * axis.dilation);
-  };
-  map.window = {{static_cast<int>(-x.pad), static_cast<int>(-y.pad)},
-                {upper(x), upper(y)},
-                {static_cast<uint32_t>(x.stride), static_cast<uint32_t>(y.stride)}};
+  if (g.is_volume()) {
+    map.extents.insert(map.extents.end() - 1, g.axes[0].in);
+    map.strides.insert(map.strides.end() - 1, g.axes[0].a_stride);
+  }
+  TensorMap::Window& window = map.window.emplace();
+  for (size_t i = 0; i < 3; ++i) {
+    const Geometry::Axis& axis = g.axes[2 - i];
+    window.lower[i] = static_cast<int>(-axis.pad);
+    window.upper[i] = static_cast<int>(axis.pad_after - axis.reach());
+    window.strides[i] = static_cast<uint32_t>(axis.stride);
+  }
   return map;
 }
 
@@ -280,9 +298,17 @@ Wgmma instruction_of(const plan::Group& group, const Tiling& tiling) {
   return {group.operand_type, weight_type(group), tiling.columns};
 }
 
-/// Rows shorter than a product's 32 bytes would be padded, so neighbouring taps become one row.
 Geometry geometry_of(const plan::Group& group) {
   Geometry g(group);
+  // The planes of a volume that the filter keeps apart are images.
+  if (Geometry::Axis& z = g.axes[0]; g.is_volume() && z.taps.is(1) && z.stride == 1 && z.pad == 0 &&
+                                     z.pad_after == 0 &&
+                                     same(g.a_image_stride, z.in * z.a_stride)) {
+    g.images = g.images * z.in;
+    g.a_image_stride = z.a_stride;
+    z = {};
+  }
+  // Rows shorter than a product's 32 bytes would be padded, so neighbouring taps become one row.
   Geometry::Axis& x = g.axes[2];
   const auto bytes = static_cast<int64_t>(size_of(group.operand_type));
   if (g.is_conv && !g.is_transposed && g.slices.is(1) && g.channels.is(16 / bytes) && x.pad == 0 &&
@@ -298,8 +324,7 @@ Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
   const Geometry g = geometry_of(problem.group);
   const Layout layout =
       lay_out(problem, g, tiling).value();  // NOLINT(bugprone-unchecked-optional-access)
-  const Geometry::Axis& y = g.axes[1];
-  const Geometry::Axis& x = g.axes[2];
+  const auto& [z, y, x] = g.axes;
   const bool patches = tiling.feed == Feed::Patches;
   Source source(problem, is_probe);
   const std::string epilogue = is_probe ? write_probe_epilogue(source, layout.lanes)
@@ -323,6 +348,8 @@ Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
   source.constant("kConstantB", g.b->constant != nullptr);
   source.constant("kPixels", tiling.feed == Feed::Pixels);
   source.constant("kPatches", patches);
+  source.constant("kVolume", g.is_volume());
+  source.constant("kGrouped", g.is_grouped());
   source.constant("kPatchTapsY", patches ? y.taps.hint() : 1);
   source.constant("kPatchTapsX", patches ? x.taps.hint() : 1);
   source.constant("kPatchDilationY", patches ? y.dilation : 1);
@@ -350,6 +377,12 @@ Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
       {"tiles_x", layout.tiles_x},
       {"rows", g.rows()},
       {"columns", g.columns},
+      {"channels", g.channels},
+      {"out_depth", z.out},
+      {"stride_z", z.stride},
+      {"dilation_z", z.dilation},
+      {"pad_z", z.pad},
+      {"taps_y", y.taps},
       {"out_height", y.out},
       {"out_width", x.out},
       {"taps_x", x.taps},
@@ -362,6 +395,9 @@ Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
       {"a_has_batch", g.a_slice_stride.is(0) ? 0 : 1},
       {"b_has_batch", g.b->constant ? (g.slices.is(1) ? 0 : 1) : (g.b_slice_stride.is(0) ? 0 : 1)}};
   for (const auto& [name, value] : integers) source.integer(name, value);
+  // Short of re-reading it for each tap or for many columns, a block is soon done with a tile of A.
+  if (tiling.feed != Feed::Pixels && ceil_div(g.columns, tiling.columns).hint() <= kMostQuickReads)
+    source.kernel().streamed_buffer = g.a->access.buffer;
   source.kernel().most_blocks = layout.most_blocks;
   return source.finish(
       epilogue + "#include \"contraction_hopper.cuh\"",
@@ -369,18 +405,23 @@ Kernel generate(const Problem& problem, const Tiling& tiling, bool is_probe) {
        tiling.cluster(), tiling.blocks_per_sm});
 }
 
-std::vector<Feed> feeds_for(const Geometry& g) {
+std::vector<Feed> feeds_for(const Geometry& g, size_t operand_bytes) {
   // A tensor map cannot repeat a row.
   if (g.axes[2].a_stride.is(0)) return {};
   if (!g.is_conv) return {Feed::Rows};
-  if (g.is_transposed || !g.slices.is(1) || !g.b->constant || g.a->shape.size() > 4) return {};
+  if (g.is_transposed || !g.b->constant) return {};
+  // A group's last stage may reach into the next group, and zero weights then meet its values.
+  // Only the narrow types, in which an infinity is a fault anyway, can afford that.
+  const int64_t multiple = operand_bytes > 2 ? 32 : static_cast<int64_t>(16 / operand_bytes);
+  if (g.is_grouped() && !is_multiple(g.channels, multiple)) return {};
+  const int64_t farthest = g.is_volume() ? 15 : 127;
   bool fits_im2col = true;
-  bool fits_patch = g.taps().hint() > 1 && g.taps().hint() <= 25;
+  bool fits_patch = !g.is_volume() && g.taps().hint() > 1;
   for (const Geometry::Axis& axis : g.axes) {
-    const int64_t reach = (axis.taps.hint() - 1) * axis.dilation;
-    fits_im2col &= axis.stride <= 8 &&
-                   std::max({reach, std::abs(axis.pad), std::abs(axis.pad_after - reach)}) < 128;
-    fits_patch &= axis.stride == 1 && reach <= 8;
+    fits_im2col &=
+        axis.stride <= 8 && std::max({axis.reach(), std::abs(axis.pad),
+                                      std::abs(axis.pad_after - axis.reach())}) <= farthest;
+    fits_patch &= axis.stride == 1 && axis.reach() <= 8;
   }
   if (!fits_im2col) return {};
   return fits_patch ? std::vector{Feed::Pixels, Feed::Patches} : std::vector{Feed::Pixels};
@@ -398,7 +439,7 @@ std::vector<Tiling> tile_shapes(const Problem& problem, const Geometry& g) {
       problem.group.operand_type == DType::F8 && (g.channels * g.taps()).hint() > kMostFp8Terms;
 
   std::vector<Tiling> shapes;
-  for (const Feed feed : feeds_for(g)) {
+  for (const Feed feed : feeds_for(g, size_of(problem.group.operand_type))) {
     if (problem.is_sparse && !in_pieces && depth > 64 && lanes_of(problem, g) == 8) {
       for (const int blocks : {1, 2})
         shapes.push_back({feed, 2, blocks, 2 * kSparseColumns, 128, false, true});
@@ -421,7 +462,7 @@ std::vector<Tiling> tile_shapes(const Problem& problem, const Geometry& g) {
 }
 
 std::vector<Tiling> schedules_of(const Tiling& shape, const Geometry& g) {
-  const bool has_fixed_weights = g.b->constant && g.slices.is(1);
+  const bool has_fixed_weights = g.b->constant && (g.is_conv || g.slices.is(1));
   const bool fits_twice = shape.sum_registers() <= (shape.consumers == 1 ? 96 : 32);
   std::vector<Tiling> tilings;
   const auto add = [&](Tiling tiling) {

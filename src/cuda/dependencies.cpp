@@ -40,7 +40,7 @@ Dependencies by_hazards(const plan::Schedule& schedule, const plan::ArenaLayout&
       }
     }
     for (const int buffer : buffers_read(schedule.groups[group])) {
-      needed |= writers[buffer];
+      needed |= std::ranges::count(written, buffer) > 0 ? users[buffer] : writers[buffer];
       users[buffer].set(group);
     }
     for (const int buffer : written) {

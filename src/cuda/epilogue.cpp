@@ -160,6 +160,20 @@ int epilogue_lanes(const plan::Group& group, int most) {
   return most;
 }
 
+int aligned_lanes(const Problem& problem, int most) {
+  int lanes = most;
+  for (const plan::Store& store : problem.group.stores) {
+    const std::vector<Dim>& strides = store.access.strides;
+    if (!strides.back().is(1)) continue;
+    const int enough = static_cast<int>(16 / size_of(problem.buffer(store.access.buffer).dtype));
+    int alignment = largest_divisor(store.access.offset, enough);
+    for (const Dim& stride : std::span(strides).first(strides.size() - 1))
+      alignment = largest_divisor(stride, alignment);
+    if (alignment < enough) lanes = std::min(lanes, std::max(alignment, 2));
+  }
+  return lanes;
+}
+
 ir::Value pack_weights(const ir::Value& weights, DType dtype, int lanes, int64_t channel_multiple) {
   const int pairs = std::max(lanes / 2, 1);
   ir::Shape shape = weights->shape;

@@ -22,6 +22,9 @@ EpilogueLoads epilogue_loads(const Problem& problem, int lanes);
 /// The widest vector of columns, up to `most`, that never straddles two rows of an access.
 int epilogue_lanes(const plan::Group& group, int most);
 
+/// The widest vector, from 2 up to `most`, at which each store along the columns is aligned.
+int aligned_lanes(const Problem& problem, int most);
+
 /// Weights [slices, n, taps, channels] in the order that `Fragment` expects for `lanes`, with n
 /// padded to whole vectors and the channels to a multiple of `channel_multiple`.
 ir::Value pack_weights(const ir::Value& weights, DType dtype, int lanes, int64_t channel_multiple);

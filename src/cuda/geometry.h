@@ -17,6 +17,9 @@ struct Geometry {
     int64_t pad_after = 0;
     Dim a_stride;
     Dim b_stride;
+
+    /// From the first tap to the last.
+    int64_t reach() const { return (taps.hint() - 1) * dilation; }
   };
 
   explicit Geometry(const plan::Group& group);
@@ -35,6 +38,8 @@ struct Geometry {
   Dim b_slice_stride;
   Dim b_row_stride;
 
+  bool is_grouped() const { return is_conv && !slices.is(1); }
+  bool is_volume() const { return !(axes[0].in * axes[0].out * axes[0].taps).is(1); }
   Dim rows() const { return images * axes[0].out * axes[1].out * axes[2].out; }
   Dim taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   /// The constant b as [slices, columns, taps, channels].

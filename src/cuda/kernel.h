@@ -18,11 +18,11 @@ struct Address {
 
 /// How the tensor copy engine sees a tensor. Axes go from the innermost out.
 struct TensorMap {
-  /// Makes it an im2col map, whose box is {channels, pixels}. Each is {x, y}.
+  /// Makes it an im2col map, whose box is {channels, pixels}. Each is {x, y, z}.
   struct Window {
-    std::array<int, 2> lower;
-    std::array<int, 2> upper;
-    std::array<uint32_t, 2> strides;
+    std::array<int, 3> lower;
+    std::array<int, 3> upper;
+    std::array<uint32_t, 3> strides;
   };
 
   Address address;
@@ -47,7 +47,8 @@ struct Kernel {
   int64_t most_blocks = 0;  // If it is not 0, the kernel is persistent and gets no more than this.
   int threads = 0;
   int shared_bytes = 0;
-  ir::Value weights;  // Worth bringing into L2 before it starts.
+  ir::Value weights;         // Worth bringing into L2 before it starts.
+  int streamed_buffer = -1;  // Of which it needs each part only for a moment.
   Dim scratch_bytes;
 };
 
@@ -55,14 +56,15 @@ struct Kernel {
 struct LaunchHeader {
   static constexpr const char* kDeclaration =
       "Faults* faults; u64* start_time; const u8* prefetch; u32 prefetch_bytes; u16 release; "
-      "u16 is_reversed;";
+      "u8 is_reversed; u8 drops_input;";
 
   void* faults = nullptr;
   void* start_time = nullptr;
   const void* prefetch = nullptr;
   uint32_t prefetch_bytes = 0;
   uint16_t release = 1;  // A `Manner::Release`.
-  uint16_t is_reversed = 0;
+  uint8_t is_reversed = 0;
+  uint8_t drops_input = 0;  // Nothing reads the streamed buffer later, so it may leave L2 first.
 };
 
 }  // namespace ingot::cuda

@@ -66,14 +66,24 @@ std::vector<Candidate> pointwise_candidates(const Problem& problem) {
   }
   if (widest == 16) tilings.insert(tilings.begin() + 1, {8, 256, 1});
   if (widest >= 8) tilings.push_back({4, 256, 1});
-  if (widest > 1) tilings.push_back({1, 256, elements > 4 * threads_to_fill ? 4 : 1});
+  if (widest > 1) {
+    // With few elements, the time is that of one thread.
+    tilings.insert(elements < threads_to_fill / 8 ? tilings.begin() : tilings.end(),
+                   {1, 256, elements > 4 * threads_to_fill ? 4 : 1});
+  }
 
   // Where the layout changes, vectors follow the loads, and neighbouring threads the stores.
   const int rank = static_cast<int>(problem.group.extents.size());
-  for (int axis = 0; axis + 1 < rank; ++axis) {
-    if (problem.group.extents[axis].hint() >= 8 && inner.hint() >= 32 &&
-        loads_whole_vectors(problem, {axis, 8})) {
-      tilings.insert(tilings.begin(), {8, 128, 1, rank - 1 - axis});
+  const int by_lane = count_vector_loads(problem, {rank - 1, 8}).by_lane;
+  for (int axis = 0; axis + 1 < rank && inner.hint() >= 32; ++axis) {
+    const Dim& extent = problem.group.extents[axis];
+    const int lanes = extent.is_static() && extent.hint() < 8 ? static_cast<int>(extent.hint()) : 8;
+    const VectorLoads loads = count_vector_loads(problem, {axis, lanes});
+    const Tiling tiling{lanes, 128, 1, rank - 1 - axis};
+    if (lanes == 8 ? loads.are_whole() : loads.by_lane > 0 && loads.by_lane < by_lane) {
+      tilings.insert(tilings.begin(), tiling);
+    } else if (by_lane > 0 && loads.whole > 0) {
+      tilings.push_back(tiling);
     }
   }
 

@@ -215,7 +215,7 @@ std::vector<Candidate> row_candidates(const Problem& problem) {
   int widest = largest_divisor(group.extents[axis], widest_vector(problem));
   // Padded rows go in vectors too, with a tail.
   if (along_row && widest < 4 && group.extents[axis].hint() > 8 &&
-      loads_whole_vectors(problem, {axis, 8})) {
+      count_vector_loads(problem, {axis, 8}).are_whole()) {
     widest = 8;
   }
   const auto reductions = std::ranges::count(group.exprs, Expr::Kind::Reduce, &Expr::kind);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/expressions.h"
+
 namespace ingot::cuda {
 namespace {
 
@@ -23,16 +25,6 @@ std::vector<bool> mark_dependents(const plan::Group& group, Predicate is_source)
   return marked;
 }
 
-bool is_multiple(const plan::Group& group, ExprId id, int factor) {
-  const Expr& expr = group.exprs[id];
-  if (expr.kind == Expr::Kind::Literal) return expr.integer % factor == 0;
-  if (expr.kind == Expr::Kind::Dim) return is_multiple(expr.dim, factor);
-  if (expr.kind != Expr::Kind::Map) return false;
-  const auto holds = [&](int arg) { return is_multiple(group, expr.args[arg], factor); };
-  if (expr.op == ScalarOp::Mul) return holds(1) || holds(0);
-  return expr.op == ScalarOp::Add && holds(1) && holds(0);
-}
-
 std::string literal(const Expr& expr) {
   const std::string_view type = type_name(expr.dtype);
   if (!is_float(expr.dtype))
@@ -42,76 +34,6 @@ std::string literal(const Expr& expr) {
   }
   return fmt::format("convert<{}>(bitcast<f32>({:#x}u))", type,
                      std::bit_cast<uint32_t>(static_cast<float>(expr.real)));
-}
-
-bool is_map(const Expr& expr, ScalarOp op) { return expr.kind == Expr::Kind::Map && expr.op == op; }
-
-bool is_rectifier(const plan::Group& group, const Expr& expr) {
-  if (!is_map(expr, ScalarOp::Max) || expr.dtype != DType::F32) return false;
-  const Expr& floor = group.exprs[expr.args[1]];
-  return floor.kind == Expr::Kind::Literal && floor.real == 0;
-}
-
-bool is_level(DType dtype) { return size_of(dtype) == 1 && dtype != DType::Bool; }
-
-bool quantizes(const plan::Group& group, const Expr& expr) {
-  return is_map(expr, ScalarOp::Cast) && is_level(expr.dtype) &&
-         group.exprs[expr.args[0]].dtype == DType::F32;
-}
-
-/// Whether a literal may have come from calibration.
-bool is_scale(const plan::Group& group, const Expr& literal) {
-  return literal.dtype == DType::F32 && literal.real != 0 &&
-         (is_level(group.operand_type) || std::ranges::any_of(group.exprs, is_level, &Expr::dtype));
-}
-
-/// Whether all that uses an expression is a saturating cast to 8 bits, perhaps after rounding,
-/// adding a zero point or enforcing a range.
-bool only_becomes_level(const plan::Group& group, ExprId id) {
-  if (std::ranges::count(group.stores, id, &plan::Store::value) > 0) return false;
-  for (ExprId user = id + 1; user < std::ssize(group.exprs); ++user) {
-    const Expr& expr = group.exprs[user];
-    if (std::ranges::count(expr.args, id) == 0 || quantizes(group, expr)) continue;
-    const auto is_small = [&](ExprId arg) {
-      return group.exprs[arg].kind == Expr::Kind::Literal && std::abs(group.exprs[arg].real) < 512;
-    };
-    const bool adjusts =
-        is_map(expr, ScalarOp::Add) || is_map(expr, ScalarOp::Min) || is_map(expr, ScalarOp::Max);
-    const bool stays_near = is_map(expr, ScalarOp::Round) ||
-                            (adjusts && (is_small(expr.args[0]) || is_small(expr.args[1])));
-    if (!stays_near || !only_becomes_level(group, user)) return false;
-  }
-  return true;
-}
-
-/// Whether a product might decide a coordinate, which must then round as it does on the CPU.
-bool rounds_coordinates(const plan::Group& group) {
-  for (ExprId id = 0; id < std::ssize(group.exprs); ++id) {
-    const Expr& expr = group.exprs[id];
-    if (is_map(expr, ScalarOp::Floor) || is_map(expr, ScalarOp::Ceil) ||
-        (is_map(expr, ScalarOp::Round) && !only_becomes_level(group, id))) {
-      return true;
-    }
-  }
-  return false;
-}
-
-/// Whether the rounding of the results exceeds the error of an operation's fast form.
-bool may_approximate(const Problem& problem, ScalarOp op) {
-  const auto is_half = [](const plan::Buffer& buffer) {
-    return buffer.dtype == DType::F16 || buffer.dtype == DType::BF16;
-  };
-  // The fast GELU has only the accuracy of a half, which a plan in FP32 must not lose.
-  const auto is_fine_for_levels = [&] {
-    return op != ScalarOp::Gelu || std::ranges::any_of(problem.schedule.buffers, is_half);
-  };
-  return std::ranges::all_of(problem.group.stores, [&](const plan::Store& store) {
-    const plan::Buffer& buffer = problem.buffer(store.access.buffer);
-    const bool is_statistic = store.once_a_row && problem.group.as<plan::MatMul>() != nullptr;
-    return is_half(buffer) || is_statistic ||
-           (is_level(buffer.dtype) && buffer.kind == plan::Buffer::Kind::Arena &&
-            is_fine_for_levels());
-  });
 }
 
 }  // namespace
@@ -129,16 +51,15 @@ int widest_vector(const Problem& problem) {
   return stores_bytes ? 16 : 8;
 }
 
-bool loads_whole_vectors(const Problem& problem, Site::Lanes lanes) {
+VectorLoads count_vector_loads(const Problem& problem, Site::Lanes lanes) {
   Source source(problem);
   const Site site(source, lanes);
-  bool has_any = false;
+  VectorLoads loads;
   for (ExprId id = 0; id < std::ssize(problem.group.exprs); ++id) {
-    if (problem.group.exprs[id].kind != Expr::Kind::Load || !site.is_vector(id)) continue;
-    if (!site.is_packed(id)) return false;
-    has_any = true;
+    if (problem.group.exprs[id].kind == Expr::Kind::Load && site.is_vector(id))
+      ++(site.is_packed(id) ? loads.whole : loads.by_lane);
   }
-  return has_any;
+  return loads;
 }
 
 Dim count_runs(const plan::Group& group, Site::Lanes lanes, int begin, int end) {
@@ -157,6 +78,7 @@ Site::Site(Source& source, Lanes lanes, std::string suffix, Site* outer, uint32_
       outer_(outer),
       own_axes_(own_axes),
       has_tail_(!is_multiple(group_.extents[lanes.axis], lanes.count)),
+      rounds_coordinates_(rounds_coordinates(group_)),
       starts_(outer != nullptr ? outer->starts_ : std::vector<std::string>(group_.extents.size())),
       names_(group_.exprs.size()) {}
 
@@ -282,7 +204,7 @@ std::string Site::operation(ExprId id) const {
                            source_.real(1 / static_cast<float>(divisor.real)));
       }
     }
-    if (expr.op == ScalarOp::Mul && rounds_coordinates(group_)) variant = "exact_";
+    if (expr.op == ScalarOp::Mul && rounds_coordinates_) variant = "exact_";
     if ((expr.op == ScalarOp::Exp || expr.op == ScalarOp::Sigmoid || expr.op == ScalarOp::Gelu) &&
         may_approximate(source_.problem(), expr.op)) {
       variant = "fast_";

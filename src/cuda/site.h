@@ -68,6 +68,7 @@ class Site {
   Site* outer_;
   uint32_t own_axes_;
   bool has_tail_;
+  bool rounds_coordinates_;
   std::vector<std::string> starts_;  // Of the run, by axis.
   std::vector<std::string> names_;   // By expression; empty until it is evaluated.
   std::string code_;
@@ -79,8 +80,15 @@ int largest_divisor(const Dim& extent, int most);
 /// The lanes that fill 16 bytes of the group's results, and no fewer than 8.
 int widest_vector(const Problem& problem);
 
-/// Whether each load that varies along the lanes takes one instruction.
-bool loads_whole_vectors(const Problem& problem, Site::Lanes lanes);
+/// The loads that vary along some lanes.
+struct VectorLoads {
+  int whole = 0;  // That take one instruction.
+  int by_lane = 0;
+
+  bool are_whole() const { return whole > 0 && by_lane == 0; }
+};
+
+VectorLoads count_vector_loads(const Problem& problem, Site::Lanes lanes);
 
 /// The number of runs of `lanes` that cover axes [begin, end).
 Dim count_runs(const plan::Group& group, Site::Lanes lanes, int begin, int end);

@@ -3,8 +3,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "cuda/adapt.h"
 #include "cuda/backend.h"
-#include "cuda/moments.h"
 #include "cuda/sparse.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -52,6 +52,38 @@ auto convolution(const Extents& x_shape, const Extents& w_shape, int64_t stride,
     return finished(x, conv(x, weight(w_shape),
                             {each(stride), each(dilation), each(pad), after, groups, transposed}));
   };
+}
+
+/// Three residual blocks. The first result is also read at the end, so nothing may overwrite it.
+Graph residual_blocks() {
+  const Value x = given(0, {2, 13, 15, 72});
+  const auto mix = [](const Value& from, int64_t channels, int64_t taps, uint64_t seed) {
+    const Extents pads(2, taps / 2);
+    return conv(from, weight({channels, taps, taps, from->shape[3].hint()}, seed),
+                {{1, 1}, {1, 1}, pads, pads});
+  };
+  const Value first = mix(x, 136, 1, 1);
+  Value y = first;
+  for (const int64_t taps : {1, 3, 1})
+    y = unary(Tanh, y + mix(unary(Tanh, mix(y, 72, 1, taps)), 136, taps, 2));
+  return {{x}, {mix(y, 136, 1, 4) + first}};
+}
+
+Graph pixel_shuffle() {
+  const Value x = given(0, {1, 9, 11, 24});
+  const Value y = conv(x, weight({96, 3, 3, 24}), {{1, 1}, {1, 1}, {1, 1}, {1, 1}}) +
+                  random_constant({96}, 7) + cast(iota(96), DType::F32) * 0.01;
+  return {{x}, {reshape(transpose(reshape(y, {9, 11, 24, 2, 2}), {0, 3, 1, 4, 2}), {18, 22, 24})}};
+}
+
+/// The end of a segmentation model, whose classes come first.
+Graph resized_classes() {
+  const Value x = given(0, {10, 10, 32});
+  Value y = matmul(x, weight({21, 32}));
+  const Value first = reshape(iota(36), {36, 1}) / 4;
+  for (const int axis : {0, 1})
+    y = resample(y, concat({first, first + 1}, 1), random_constant({36, 2}, axis), axis);
+  return {{x}, {transpose(y, {2, 0, 1})}};
 }
 
 /// The type in which a contraction takes its input, and whether its weights are 2:4.
@@ -176,6 +208,16 @@ auto attending_sharply(int64_t depth, double scale) {
   };
 }
 
+/// The first keys are masked, and the bias of the others climbs more steeply for later queries.
+Graph attending_up_a_slope() {
+  const Value packed = given(0, {1, 700, 3, 64});
+  const Value keys = cast(iota(700), DType::F32);
+  const Value slope = reshape(keys * keys, {700, 1}) * 3e-6;
+  const Value bias = select(map(Less, {keys, scalar(150)}), scalar(-FLT_MAX), (keys - 400) * slope);
+  const auto part = [&](int i) { return slice(packed, 2, i, 1); };
+  return {{packed}, {attention(part(0), part(1), part(2), bias, {1, false})}};
+}
+
 auto rows_of(const Extents& shape, int axis) {
   return [=] {
     const Value x = given(0, shape);
@@ -279,7 +321,7 @@ plan::Schedule CudaCase::schedule(const ir::Graph& graph) const {
       cuda::make_backend({.target = "sm_90"})->target([this](const Node&) { return float_type; });
   plan::Schedule schedule =
       passes::fuse(name.starts_with("optimized") ? passes::optimize(graph, target) : graph, target);
-  cuda::route_moments(schedule);
+  cuda::adapt(schedule);
   return schedule;
 }
 
@@ -325,10 +367,22 @@ std::vector<CudaCase> cuda_cases() {
       {"conv_3d", convolution({2, 4, 5, 6, 8}, {9, 3, 2, 3, 8}, 1, 1)},
       {"conv_grouped", convolution({1, 9, 9, 24}, {18, 3, 3, 8}, 1, 1, 1, 3)},
       {"conv_grouped_odd", convolution({1, 9, 9, 9}, {15, 3, 3, 3}, 2, 1, 1, 3)},
+      {"conv_wide_groups", convolution({2, 19, 17, 72}, {120, 3, 3, 24}, 1, 1, 1, 3)},
+      {"conv_wide_groups_strided", convolution({2, 19, 17, 288}, {140, 3, 3, 144}, 2, 1, 1, 2)},
+      {"optimized_narrow_groups", convolution({2, 11, 12, 96}, {144, 3, 3, 4}, 1, 1, 1, 24)},
+      {"conv_9x9", convolution({1, 20, 19, 3}, {24, 9, 9, 3}, 1, 4)},
+      {"conv_volume", convolution({2, 5, 6, 7, 72}, {40, 3, 2, 3, 72}, 1, 1)},
+      {"conv_volume_strided", convolution({2, 7, 9, 8, 16}, {24, 2, 3, 3, 16}, 2, 2, 2)},
+      {"conv_planes", convolution({2, 3, 12, 11, 16}, {24, 1, 3, 3, 16}, 1, 0)},
+      {"pixel_shuffle", pixel_shuffle},
+      {"resized_classes", resized_classes},
+      {"matmul_rows_of_4", linear(300, 180, 64)},
+      {"matmul_rows_of_2", linear(300, 58, 64)},
       {"conv_transposed", convolution({1, 6, 7, 16}, {12, 3, 4, 16}, 2, 1, 1, 1, true)},
       {"conv_fp32", convolution({2, 11, 9, 19}, {33, 3, 3, 19}, 2, 1), kWide},
       {"depthwise", convolution({2, 13, 15, 40}, {40, 3, 3, 1}, 1, 1, 1, 40)},
       {"depthwise_strided", convolution({1, 14, 14, 6}, {6, 5, 5, 1}, 2, 2, 1, 6), kWide},
+      {"residual_blocks", residual_blocks},
       {"u8_matmul", linear_of({DType::U8}, 700, 512, 272)},
       {"i8_matmul_deep", linear_of({DType::I8}, 70, 131, 1500)},
       {"f8_matmul", linear_of({DType::F8}, 300, 136, 200)},
@@ -338,6 +392,8 @@ std::vector<CudaCase> cuda_cases() {
       {"u8_conv_16_channels", convolution_of({DType::U8}, {2, 27, 35, 16}, {64, 4, 4, 16}, 1, 0)},
       {"f8_conv", convolution_of({DType::F8}, {1, 11, 13, 256}, {64, 3, 3, 256}, 1, 1)},
       {"i8_conv_grouped", convolution_of({DType::I8}, {1, 9, 9, 48}, {18, 3, 3, 16}, 1, 1, 3)},
+      {"optimized_u8_groups",
+       convolution_of({DType::U8}, {1, 9, 9, 128}, {128, 3, 3, 8}, 1, 1, 16)},
       {"u8_depthwise", convolution_of({DType::U8}, {2, 13, 15, 48}, {48, 3, 3, 1}, 2, 1, 48)},
       {"byte_casts", byte_casts, kWide},
       {"sparse_matmul", linear_of({kWide, true}, 700, 520, 200)},
@@ -353,6 +409,7 @@ std::vector<CudaCase> cuda_cases() {
       {"attention_32", attending(70, 130, 32, false)},
       {"attention_128", attending(65, 200, 128, false)},
       {"attention_masked", attending(50, 150, 40, true)},
+      {"attention_sloped", attending_up_a_slope},
       {"attention_one_key", attending(1, 1, 16, true)},
       {"attention_bf16", attending(70, 70, 64, false), DType::BF16},
       {"rows", rows_of({37, 768}, 1), kWide},

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <set>
 
 #include "cuda/cases.h"
@@ -35,6 +36,21 @@ TEST_P(CudaCompile, ForHopper) { expect_compiles(GetParam(), 90); }
 
 INSTANTIATE_TEST_SUITE_P(Cases, CudaCompile, testing::ValuesIn(cuda_cases()),
                          testing::PrintToStringParamName());
+
+TEST(CudaSchedule, ResultsOverwriteOnlyDeadResiduals) {
+  const std::vector<CudaCase> cases = cuda_cases();
+  const CudaCase& c = *std::ranges::find(cases, "residual_blocks", &CudaCase::name);
+  std::vector<bool> overwrites;
+  const plan::Schedule schedule = c.schedule(c.make());
+  for (const plan::Group& group : schedule.groups) {
+    if (std::ranges::count(group.exprs, plan::Expr::Kind::Load, &plan::Expr::kind) == 0 ||
+        group.as<plan::Pointwise>() != nullptr) {
+      continue;
+    }
+    overwrites.push_back(std::ranges::count(buffers_read(group), buffers_written(group).at(0)) > 0);
+  }
+  EXPECT_EQ(overwrites, (std::vector{false, true, true, false}));
+}
 
 TEST(CudaCompileElsewhere, ForEveryOtherArchitecture) {
   const std::set<std::string> names = {"conv", "matmul_tf32", "attention_masked", "u8_conv",

@@ -89,7 +89,7 @@ class Block {
   template <int kColumns, int kRows>
   DEVICE void copy(u32 to, const TensorMap& map, u32 full, int row) const {
     FOR(box, (kColumns + 63) / 64) {
-      copy_tile(to + box * kRows * 128, map, full, 64 * box, row, head_, batch_);
+      copy_tile(to + box * kRows * 128, map, full, {64 * box, row, head_, batch_});
     }
   }
 
@@ -169,10 +169,9 @@ class Block {
       if constexpr (kTakeTurns) signal_threads(8 + next, 256);
       await_multiplies<1>();
       pin(attender.scores);
-      if constexpr (kScaleFirst) {
-        attender.exponentiate(ahead * kKeys);
-      } else if (!attender.exponentiate_from_old_peaks(ahead * kKeys)) {
-        redo_scores(attender, group, ahead);
+      const bool keeps_peaks = attender.has_usable_peaks();
+      if (!keeps_peaks || !attender.exponentiate_from_old_peaks(ahead * kKeys)) {
+        if (keeps_peaks) redo_scores(attender, group, ahead);
         attender.exponentiate(ahead * kKeys);
       }
       release(kKeysEmpty, ahead);

@@ -1,4 +1,4 @@
-// Matmul and 2-D convolution on Hopper: a persistent, warp-specialised implicit GEMM.
+// Matmul and convolution on Hopper: a persistent, warp-specialised implicit GEMM.
 //
 // One warp feeds a ring of A tiles and another a ring of B tiles, which for weights starts before
 // the previous kernel has ended. `kConsumers` warpgroups each multiply `kBlocks` blocks of 64 rows.
@@ -58,7 +58,8 @@ struct Tile {
   int batch;  // For patches, the image.
   int m;      // For patches, the top row of pixels.
   int x;      // The patch's left column.
-  int n;
+  int n;      // Within the group.
+  int group = 0;
   bool is_spare = false;  // Only there to complete a pair.
 };
 
@@ -90,36 +91,40 @@ class Block {
 
   DEVICE void produce_a() {
     prefetch_map(p.a);
+
     Tile tile = tile_at(first_tile());
     await_previous_kernels();
     for (u32 index = first_tile(); index < p.tiles; tile = tile_at(index += tile_stride())) {
       const u32 line = u32(tile.m) / u32(p.out_width);
-      const int x = (tile.m - line * p.out_width) * p.stride_x - p.pad_x;
-      const int y = line % u32(p.out_height) * p.stride_y - p.pad_y;
-      const int image = line / u32(p.out_height);
+      const u32 plane = line / u32(p.out_height);
+      const int image = kVolume ? plane / u32(p.out_depth) : plane;
+      const Place first = {int(tile.m - line * p.out_width) * p.stride_x - p.pad_x,
+                           int(line - plane * p.out_height) * p.stride_y - p.pad_y,
+                           int(plane - image * p.out_depth) * p.stride_z - p.pad_z};
       int chunk = first_step_ % p.chunks;
-      int tap_x = first_step_ / p.chunks % p.taps_x;
-      int tap_y = first_step_ / p.chunks / p.taps_x;
+      const int tap_line = first_step_ / p.chunks / p.taps_x;
+      Place tap = {first_step_ / p.chunks % p.taps_x, kVolume ? tap_line % p.taps_y : tap_line,
+                   tap_line / p.taps_y};
       _Pragma("unroll 1") for (int step = 0; step < steps_; ++step, ring_a_.advance()) {
         wait(ring_a_.empty(), ring_a_.phase ^ 1);
         const u32 to = a_ + ring_a_.stage * kStageBytesA;
         const u32 full = ring_a_.full();
+        const int k = tile.group * p.channels + chunk * kTileK;
         arrive_expecting(full, kCopyBytesA);
         if constexpr (kPatches) {
-          copy_tile(to, p.a, full, chunk * kTileK, tile.x - p.pad_x, tile.m - p.pad_y, tile.batch);
+          copy_tile(to, p.a, full, {k, tile.x - p.pad_x, tile.m - p.pad_y, tile.batch},
+                    p.drops_input);
         } else if constexpr (kPixels) {
-          copy_pixels(to, p.a, full, chunk * kTileK, x, y, image, tap_x * p.dilation_x,
-                      tap_y * p.dilation_y);
+          copy_pixels<kVolume>(to, p.a, full, k, first, image,
+                               {tap.x * p.dilation_x, tap.y * p.dilation_y, tap.z * p.dilation_z});
         } else {
-          copy_tile(to, p.a, full, chunk * kTileK, tile.m, tile.batch * p.a_has_batch);
+          copy_tile(to, p.a, full, {k, tile.m, tile.batch * p.a_has_batch}, p.drops_input);
         }
-        if (++chunk == p.chunks) {
-          chunk = 0;
-          if (++tap_x == p.taps_x) {
-            tap_x = 0;
-            ++tap_y;
-          }
-        }
+        if (++chunk < p.chunks) continue;
+        chunk = 0;
+        if (++tap.x < p.taps_x) continue;
+        tap.x = 0;
+        if (++tap.y == p.taps_y && kVolume) tap = {0, 0, tap.z + 1};
       }
       if constexpr (!kPersistent) break;
     }
@@ -130,12 +135,12 @@ class Block {
     if constexpr (kResident) arrive_expecting(ring_b_.full(), steps_ * kTaps * kStageBytesB);
     for (u32 index = first_tile(); index < p.tiles; index += tile_stride()) {
       const Tile tile = tile_at(index);
-      const int batch = tile.batch * p.b_has_batch;
+      const int batch = kGrouped ? tile.group : tile.batch * p.b_has_batch;
       _Pragma("unroll 1") for (int part = 0; part < steps_ * kTaps; ++part) {
         const int chunk = part % kTaps * p.chunks + first_step_ + part / kTaps;
         const int k = chunk * (kRowBytesB / sizeof(Operand));
         if constexpr (kResident) {
-          copy_tile(b_ + part * kStageBytesB, p.b, ring_b_.full(), k, tile.n, batch);
+          copy_tile(b_ + part * kStageBytesB, p.b, ring_b_.full(), {k, tile.n, batch});
           continue;
         }
         wait(ring_b_.empty(), ring_b_.phase ^ 1);
@@ -145,7 +150,7 @@ class Block {
           copy_tile_to_pair(to + rank_ * (kValueBytesB / 2), p.b, ring_b_.full(), k,
                             tile.n + rank_ * (kTileN / 2), batch);
         } else {
-          copy_tile(to, p.b, ring_b_.full(), k, tile.n, batch);
+          copy_tile(to, p.b, ring_b_.full(), {k, tile.n, batch});
         }
 #ifdef SPARSE
         copy_bytes(to + kValueBytesB,
@@ -173,10 +178,12 @@ class Block {
         result.rows[i] =
             row_of(tile, kSparse ? i : (first_block + i / 2) * 8 + warp % 4 * 2 + i % 2);
       }
+      const Index first_column = tile.group * p.columns + tile.n;
+      const Index column_limit = (tile.group + 1) * p.columns;
       Constants constants;
-      fetch_constants(constants, tile.n);
+      fetch_constants(constants, first_column, column_limit);
       if constexpr (!kPersistent) await_inputs(p);
-      result.prepare(p, tile.n + (kSparse ? 32 * warp : 0), p.columns);
+      result.prepare(p, first_column + (kSparse ? 32 * warp : 0), column_limit);
       if constexpr (kTakeTurns) wait(signals_ + 8 * consumer, turn);
 #ifdef SPARSE
       multiply_sparse(result, consumer);
@@ -197,10 +204,10 @@ class Block {
   /// Those of the columns that this thread stages.
   using Constants = f32[(kTileN + 127) / 128][Epilogue::kStaged + 1];
 
-  DEVICE void fetch_constants(Constants& constants, int first_column) const {
+  DEVICE void fetch_constants(Constants& constants, Index first_column, Index limit) const {
     FOR(i, (kTileN + 127) / 128) {
       const Index column = first_column + 128 * i + threadIdx.x % 128;
-      Epilogue::fetch_constants(p, least<Index>(column, p.columns - 1), constants[i]);
+      Epilogue::fetch_constants(p, least(column, limit - 1), constants[i]);
     }
   }
 
@@ -225,7 +232,9 @@ class Block {
   DEVICE Tile tile_at(u32 index) const {
     if (p.is_reversed) index = p.tiles - 1 - index;
     Tile tile;
-    tile.n = index % u32(p.tiles_n) * kTileN;
+    const u32 in_group = kGrouped ? (p.columns + kTileN - 1) / kTileN : p.tiles_n;
+    tile.n = index % in_group * kTileN;
+    if constexpr (kGrouped) tile.group = index % u32(p.tiles_n) / in_group;
     index /= u32(p.tiles_n);
     if constexpr (kPaired) {
       index = 2 * index + rank_;

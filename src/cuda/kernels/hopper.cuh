@@ -101,21 +101,30 @@ DEVICE void send(u32 address, const u32* values, u32 barrier, u32 rank) {
 #define TENSOR_COPY(rank, mode) \
   "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
 
+// With any cache hint, even the normal one, blocks that read the same tile together are slower.
+#define TENSOR_COPY_FOR(evicts_first, rank, mode, places, ...)                                \
+  if (evicts_first) {                                                                         \
+    asm volatile(                                                                             \
+        "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;" TENSOR_COPY( \
+            rank, mode) ".L2::cache_hint " places ", policy;}" ::__VA_ARGS__                  \
+        : "memory");                                                                          \
+  } else {                                                                                    \
+    asm volatile(TENSOR_COPY(rank, mode) " " places ";" ::__VA_ARGS__ : "memory");            \
+  }
+
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-DEVICE void copy_tile(u32 to, const TensorMap& map, u32 barrier, int x, int y, int z) {
-  asm volatile(TENSOR_COPY("3d", "") " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to), "l"(&map),
-               "r"(barrier), "r"(x), "r"(y), "r"(z)
-               : "memory");
-}
+DEVICE void copy_tile(u32 to, const TensorMap& map, u32 barrier, const int (&at)[3],
+                      bool evicts_first = false){
+    TENSOR_COPY_FOR(evicts_first, "3d", "", "[%0], [%1, {%3, %4, %5}], [%2]", "r"(to), "l"(&map),
+                    "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]))}
 
-DEVICE void copy_tile(u32 to, const TensorMap& map, u32 barrier, int x, int y, int z, int w) {
-  asm volatile(TENSOR_COPY("4d", "") " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(&map),
-               "r"(barrier), "r"(x), "r"(y), "r"(z), "r"(w)
-               : "memory");
-}
+DEVICE void copy_tile(u32 to, const TensorMap& map, u32 barrier, const int (&at)[4],
+                      bool evicts_first = false){
+    TENSOR_COPY_FOR(evicts_first, "4d", "", "[%0], [%1, {%3, %4, %5, %6}], [%2]", "r"(to),
+                    "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]))}
 
 DEVICE void copy_tile_to_pair(u32 to, const TensorMap& map, u32 barrier, int x, int y, int z) {
   asm volatile(
@@ -132,13 +141,28 @@ DEVICE void copy_bytes(u32 to, const void* from, u32 bytes, u32 barrier) {
       : "memory");
 }
 
-/// Consecutive output pixels' inputs for the filter tap at (tap_x, tap_y).
-DEVICE void copy_pixels(u32 to, const TensorMap& map, u32 barrier, int channel, int x, int y,
-                        int image, u16 tap_x, u16 tap_y) {
-  asm volatile(
-      TENSOR_COPY("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
-      : "memory");
+struct Place {
+  int x, y, z;
+};
+
+/// Consecutive output pixels' inputs for the filter tap at an offset.
+template <bool kHasDepth>
+DEVICE void copy_pixels(u32 to, const TensorMap& map, u32 barrier, int channel, Place first,
+                        int image, Place tap) {
+  if constexpr (kHasDepth) {
+    asm volatile(
+        TENSOR_COPY("5d",
+                    ".im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(first.x), "r"(first.y), "r"(first.z), "r"(image),
+        "h"(u16(tap.x)), "h"(u16(tap.y)), "h"(u16(tap.z))
+        : "memory");
+  } else {
+    asm volatile(
+        TENSOR_COPY("4d", ".im2col") " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+        "l"(&map), "r"(barrier), "r"(channel), "r"(first.x), "r"(first.y), "r"(image),
+        "h"(u16(tap.x)), "h"(u16(tap.y))
+        : "memory");
+  }
 }
 
 // Warpgroup multiplication. The instructions themselves are generated, one for each width.
