@@ -164,10 +164,21 @@ Value fuse_attention(const Value& mixing, const Value& values, const Rewriter& c
   };
   const auto by_token = [&](const Value& x) { return transpose(by_head(x), {0, 2, 1, 3}); };
   const Value bias = scores->bias ? by_head(reshape(scores->bias, product->shape)) : nullptr;
-  const Value fused = attention(by_token(q.x), by_token(k.x), by_token(swap_last_axes(values)),
-                                bias, {.scale = scale, .zero_if_masked = guarded && bias});
+  const auto attend = [&](int64_t multiple) {
+    const auto operand = [&](const Value& x) {
+      const Value tokens = by_token(x);
+      const Dim& depth = tokens->shape[3];
+      return pad(tokens, Shape(4, 0), {0, 0, 0, depth.is_static() ? -depth % multiple : 0},
+                 scalar(0));
+    };
+    return attention(operand(q.x), operand(k.x), operand(swap_last_axes(values)), bias,
+                     {.scale = scale, .zero_if_masked = guarded && bias});
+  };
+  Value fused = attend(1);
+  const Dim depth = fused->shape[3];
+  if (!context.target().has_attention(*fused)) fused = attend(context.target().row_alignment);
   if (!context.target().has_attention(*fused)) return nullptr;
-  const Value result = transpose(fused, {0, 2, 1, 3});
+  const Value result = transpose(slice(fused, 3, 0, depth), {0, 2, 1, 3});
   return reshape(result, appended(batch_of(mixing), result));
 }
 

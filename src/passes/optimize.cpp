@@ -66,6 +66,7 @@ constexpr Rule kReorder[] = {
     {"space to depth", space_to_depth},
     {"narrow groups", merge_narrow_groups},
     {"spread gate", spread_gate},
+    {"one column", sum_for_one_column},
     {"combined constants", combine_constants},
 };
 

@@ -122,4 +122,27 @@ Value separate_wide_pool(const Value& node, const Rewriter& context) {
       window(first, across->axis, squares->shape.back(), across->stride, across->dilation), {last});
 }
 
+Value sum_for_one_column(const Value& node, const Rewriter& context) {
+  constexpr int64_t kLongestRow = 64;
+  if (!is_projection(node) || !node->shape.back().is(1) || node->dtype != DType::F32 ||
+      context.target().flops_per_launch == 0) {
+    return nullptr;
+  }
+  // The kernel of a softmax can then also take the expected value, as for a box's distances.
+  const Value& rows = node->inputs[0];
+  const bool is_moved = keeps_rows(rows) && !rows->is<prim::Slice>();
+  const Value& x = is_moved ? rows->inputs[0] : rows;
+  const auto is_statistic = [&](const Value& operand) {
+    return !is_fixed(operand) && is_uniform_along(operand, x->rank() - 1);
+  };
+  if (!x->is(Mul) || std::ranges::none_of(x->inputs, is_statistic) ||
+      x->shape.back().hint() > kLongestRow) {
+    return nullptr;
+  }
+  const Value sums =
+      reduce(ReduceOp::Sum, x * reshape(node->inputs[1], {x->shape.back()}), {x->rank() - 1});
+  const auto* moved = rows->as<prim::Transpose>();
+  return moved && is_moved ? transpose(sums, moved->order) : reshape(sums, node->shape);
+}
+
 }  // namespace ingot::passes

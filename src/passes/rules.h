@@ -34,6 +34,7 @@ RuleFunction concat_whole_producer;
 // reductions.cpp
 RuleFunction split_long_reduction;
 RuleFunction separate_wide_pool;
+RuleFunction sum_for_one_column;
 
 // convolutions.cpp
 RuleFunction fold_padding;

@@ -101,6 +101,14 @@ TEST_F(Attention, LeavesSharesThatAreWanted) {
   EXPECT_EQ(count("attention"), 0);
 }
 
+TEST_F(Attention, PadsHeadsToASizeThatTheTargetHas) {
+  target.has_attention = [](const Node& node) { return is_multiple(node.inputs[0]->shape[3], 8); };
+  const auto narrow = [](const Value& x) { return slice(x, 3, 1, 5); };
+  const Value shares = softmax(matmul(narrow(q), narrow(k)));
+  compile({matmul(shares, transpose(narrow(v), {0, 1, 3, 2}))}, {{3, 7}});
+  EXPECT_EQ(count("attention"), 1);
+}
+
 TEST_F(Attention, LeavesWhatTheTargetLacks) {
   target.has_attention = [](const Node&) { return false; };
   finish(softmax(matmul(q, k)));

@@ -58,6 +58,26 @@ TEST_F(Fuse, OutputsMayBeInputsConstantsRepeatsOrEmpty) {
   EXPECT_EQ(count("max"), 1);
 }
 
+TEST_F(Fuse, SmallPointwiseKernelsInARowAreOne) {
+  target = demanding_target();
+  const Value table = input({6, 5});
+  const Value places = unary(ScalarOp::Exp, input({6, 4}) * input({6, 4})) + input({1, 4});
+  const Value low = unary(ScalarOp::Floor, places) * unary(ScalarOp::Sqrt, places * places);
+  const Value high = unary(ScalarOp::Tanh, low + places) * places;
+  const auto spread = [&](const Value& x) {
+    return reshape(x, {6, 4, 1}) * reshape(table, {6, 1, 5});
+  };
+  compile({spread(low) + spread(high) + spread(unary(ScalarOp::Exp, high - low))});
+  EXPECT_EQ(kernels(), "pointwise pointwise");
+  EXPECT_EQ(schedule.groups[0].stores.size(), 3U);
+}
+
+TEST_F(Fuse, ASoftmaxTakesItsExpectedValue) {
+  target = demanding_target();
+  compile({matmul(transpose(softmax(input({9, 4, 16})), {1, 0, 2}), weights({1, 16}))});
+  EXPECT_EQ(kernels(), "rows");
+}
+
 TEST_F(Fuse, AChainOfDiamondsStaysSmall) {
   Value x = input({40});
   for (int i = 0; i < 30; ++i) x = (slice(x, 0, 0, 39 - i) + slice(x, 0, 1, 39 - i)) * 0.5;

@@ -35,15 +35,6 @@ void drop_unused(Group& group) {
   }
 }
 
-std::vector<plan::Access*> accesses_of(Group& group) {
-  std::vector<plan::Access*> accesses;
-  for (Expr& expr : group.exprs) {
-    if (expr.kind == Expr::Kind::Load) accesses.push_back(&expr.access);
-  }
-  for (plan::Store& store : group.stores) accesses.push_back(&store.access);
-  return accesses;
-}
-
 /// The count of trailing axes that must stay apart from the others, if the group has any.
 int* inner_axes_of(Group& group) {
   if (auto* rows = std::get_if<plan::Rows>(&group.kind)) return &rows->reduced_axes;
@@ -103,6 +94,7 @@ void find_variation(Group& group) {
   const uint32_t all = (uint32_t{1} << group.extents.size()) - 1;
   const auto* rows = group.as<plan::Rows>();
   for (Expr& expr : group.exprs) {
+    expr.varies = 0;
     for (const ExprId arg : expr.args) {
       if (arg != kNoExpr) expr.varies |= group.exprs[arg].varies;
     }
@@ -119,6 +111,15 @@ void find_variation(Group& group) {
 }
 
 }  // namespace
+
+std::vector<plan::Access*> accesses_of(Group& group) {
+  std::vector<plan::Access*> accesses;
+  for (Expr& expr : group.exprs) {
+    if (expr.kind == Expr::Kind::Load) accesses.push_back(&expr.access);
+  }
+  for (plan::Store& store : group.stores) accesses.push_back(&store.access);
+  return accesses;
+}
 
 void tidy_group(Group& group) {
   drop_unused(group);
