@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::string_view kHeader = "INGOT-RANGES-1";
 constexpr std::string_view kTensorRtHeader = "TRT-8601-EntropyCalibration2";
+constexpr std::string_view kBar = " | ";
 constexpr float kTensorRtLevels = 127;
 
 template <class T, class... Base>
@@ -37,17 +38,32 @@ std::optional<Calibrated> parse_tensorrt_entry(std::string_view text) {
   return Calibrated{{-reach, reach}};
 }
 
-/// A range, and for a smoothed tensor another one and the factors.
-std::optional<Calibrated> parse_entry(std::string_view text) {
+/// None, unless all words are finite numbers.
+std::vector<float> parse_numbers(std::string_view text) {
   std::vector<float> numbers;
   for (const auto word : std::views::split(text, ' ')) {
-    if (!parse({word.begin(), word.end()}, numbers.emplace_back())) return std::nullopt;
+    float& number = numbers.emplace_back();
+    if (!parse({word.begin(), word.end()}, number) || !std::isfinite(number)) return {};
   }
+  return numbers;
+}
+
+/// A range, and for a smoothed tensor another one and the factors. After a bar, the noise and the
+/// channels' means may follow.
+std::optional<Calibrated> parse_entry(std::string_view text) {
+  const size_t bar = text.find(kBar);
+  const std::vector<float> numbers = parse_numbers(text.substr(0, bar));
   if (numbers.size() != 2 && numbers.size() <= 4) return std::nullopt;
   Calibrated entry{{numbers[0], numbers[1]}};
   if (numbers.size() > 2) {
     entry.smoothed_range = {numbers[2], numbers[3]};
     entry.factors.assign(numbers.begin() + 4, numbers.end());
+  }
+  if (bar != text.npos) {
+    const std::vector<float> statistics = parse_numbers(text.substr(bar + kBar.size()));
+    if (statistics.empty() || statistics[0] < 0) return std::nullopt;
+    entry.noise = statistics[0];
+    entry.channel_means.assign(statistics.begin() + 1, statistics.end());
   }
   const bool is_sound =
       is_valid(entry.range) && is_valid(entry.smoothed_range) &&
@@ -107,11 +123,14 @@ Ranges read_ranges(const std::filesystem::path& file) {
 
 void write_ranges(const std::filesystem::path& file, const Ranges& ranges) {
   write_lines(file, kHeader, ranges, [](const Calibrated& entry) {
-    const std::string plain = fmt::format("{} {}", entry.range.low, entry.range.high);
-    return entry.factors.empty()
-               ? plain
-               : fmt::format("{} {} {} {}", plain, entry.smoothed_range.low,
-                             entry.smoothed_range.high, fmt::join(entry.factors, " "));
+    std::vector<float> grid = {entry.range.low, entry.range.high};
+    if (!entry.factors.empty()) {
+      grid.insert(grid.end(), {entry.smoothed_range.low, entry.smoothed_range.high});
+      grid.insert(grid.end(), entry.factors.begin(), entry.factors.end());
+    }
+    std::vector<float> statistics = {entry.noise};
+    statistics.insert(statistics.end(), entry.channel_means.begin(), entry.channel_means.end());
+    return fmt::format("{}{}{}", fmt::join(grid, " "), kBar, fmt::join(statistics, " "));
   });
 }
 

@@ -17,6 +17,8 @@ using namespace runtime;
 constexpr size_t kSmoothingSamples = 16;
 /// Fewer tell too little of a channel's mean or of its extremes.
 constexpr size_t kLeastRows = 32;
+/// Of a tensor that hardly varies.
+constexpr double kMostNoise = 1e12;
 
 // The share of the error that must remain at most, for a refinement to be worth its cost.
 constexpr double kSmoothingGain = 0.7;
@@ -97,7 +99,7 @@ class Record {
     const double energy =
         statistics_.all_rows() *
         std::inner_product(variances.begin(), variances.end(), plain_.gains.begin(), 0.0);
-    if (energy > 0) result.noise = choice.error / energy;
+    if (energy > 0) result.noise = static_cast<float>(std::min(choice.error / energy, kMostNoise));
     log::debug("'{}' takes {:.3g} to {:.3g}; {} gives {:.3g} to {:.3g}{}, and an error of {:.2g}",
                watch_.tensor, plain_.histogram.seen().low, plain_.histogram.seen().high,
                choice.method, choice.range.low, choice.range.high,

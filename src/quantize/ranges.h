@@ -58,10 +58,10 @@ struct Calibrated {
   std::vector<float> factors;
   Range smoothed_range;
 
-  // A cache holds neither of these.
+  // TensorRT's caches hold neither of these.
   std::vector<float> channel_means;
   /// The squared error that rounding adds to its readers' results, as a share of their energy.
-  double noise = 0;
+  float noise = 0;
 };
 
 using Ranges = std::map<std::string, Calibrated>;

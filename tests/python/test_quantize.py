@@ -109,7 +109,7 @@ def test_detector_ends_at_its_raw_heads(quantize, tmp_path):
 
 def test_cached_ranges_give_the_same_model(quantize, tmp_path):
     cache = tmp_path / "ranges.txt"
-    _, first = quantize(calibration_cache=cache, calibration_iterations=0)
+    _, first = quantize(calibration_cache=cache, calibration_frames=7)  # Too few for rounds.
     cache.write_text(cache.read_text() + "\n", "utf-8-sig", newline="\r\n")
     report, second = quantize(calibration_cache=cache, calibration=None)
     assert second == first and report["error"] is None
