@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnxruntime import quantization
 from PIL import Image, ImageOps
@@ -78,17 +79,27 @@ class Subject:
     def peer(self, method: str) -> Runner:
         path = self.folder / f"{method}-{len(self.calibration)}.onnx"
         if not path.exists():
+            # In pieces, since it keeps every tensor of every sample.
+            extra: dict[str, Any] = {"CalibStridedMinMax": 4}
+            placement: dict[str, Any] = {}
+            graph = onnx.load(self.model).graph
+            if any(node.op_type == "Softmax" for node in graph.node):
+                # A transformer does best with only what meets a weight rounded.
+                weights = {weight.name for weight in graph.initializer}
+                extra["OpTypesToExcludeOutputQuantization"] = ["MatMul", "Gemm"]
+                placement["op_types_to_quantize"] = ["MatMul", "Gemm"]
+                placement["nodes_to_exclude"] = [
+                    node.name for node in graph.node if weights.isdisjoint(node.input)
+                ]
             quantization.quantize_static(
                 self.model,
                 path,
                 Reader(self),
-                # Rounding the norms, sums and softmax of a transformer too only does harm.
-                op_types_to_quantize=["Conv", "MatMul", "Gemm"] if "vit" in str(path) else None,
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
                 calibrate_method=quantization.CalibrationMethod[method],
-                # In pieces, since it keeps every tensor of every sample.
-                extra_options={"CalibStridedMinMax": 4, "MatMulConstBOnly": True},
+                extra_options=extra,
+                **placement,
             )
         return self.session(path)
 
