@@ -20,6 +20,10 @@ std::string_view name_of(Precision precision);
 /// Throws OptionError.
 Precision parse_precision(std::string_view name);
 
+/// What the tolerance applies to: every output's values, or the boxes that a detector's queries
+/// stand for.
+enum class Judge : uint8_t { Outputs, Detections };
+
 using Shape = std::vector<int64_t>;
 using NamedShapes = std::map<std::string, Shape>;
 
@@ -62,6 +66,7 @@ struct BuildOptions : LoadOptions {
   std::string target;
   std::optional<Precision> precision;
   std::optional<double> tolerance;
+  Judge judge = Judge::Outputs;
   std::vector<LayerPrecision> layer_precision;
   NamedShapes shape;
   /// The nth range of each input forms profile n.

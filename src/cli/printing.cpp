@@ -114,8 +114,10 @@ void print(const runtime::Inspection& inspection) {
         {"device", fmt::format("{} ({})", name_of(engine->device()), engine->device_name())});
     rows.push_back({"precision", std::string(name_of(engine->precision()))});
     if (accuracy.error) {
-      rows.push_back({"error", fmt::format("{:.2g} against FP32, within a tolerance of {}",
-                                           *accuracy.error, accuracy.tolerance)});
+      const bool of_detections = engine->state()->settings().judge == Judge::Detections;
+      rows.push_back(
+          {"error", fmt::format("{:.2g} against FP32{}, within a tolerance of {}", *accuracy.error,
+                                of_detections ? "'s detections" : "", accuracy.tolerance)});
     }
     for (const bool is_fp32 : {false, true}) {
       std::vector<std::string> names = accuracy.widened_layers;

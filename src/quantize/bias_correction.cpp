@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "quantize/smoothing.h"
-#include "runtime/compare.h"
+#include "runtime/judge.h"
 #include "support/log.h"
 
 namespace ingot::quantization {
@@ -22,19 +22,21 @@ struct Measurement {
   double error = 0;
 };
 
-/// Even cases give the means. Odd ones give the error, which thus shows what holds for new inputs.
-Measurement measure(const Observer& observer, std::span<const Case> cases, bool with_error) {
+/// Even cases give the means. With settings to judge by, odd ones give the error, which thus shows
+/// what holds for new inputs.
+Measurement measure(const Observer& observer, std::span<const Case> cases, const Settings* judged) {
   Measurement result;
   int compared = 0;
-  for (size_t i = 0; i < cases.size(); i += with_error ? 1 : 2) {
+  for (size_t i = 0; i < cases.size(); i += judged ? 1 : 2) {
     const Observer::Result seen = observer.run(cases[i].inputs, i);
     result.layers.resize(seen.glimpses.size());
     if (i % 2 == 0) {
       for (size_t l = 0; l < seen.glimpses.size(); ++l) result.layers[l].add(seen.glimpses[l]);
       continue;
     }
-    for (size_t o = 0; o < seen.outputs.size(); ++o) {
-      result.error += compare(seen.outputs[o], cases[i].expected[o], cases[i].parts[o]).error;
+    for (const Deviation& deviation : judge_outputs(judged->judge, judged->outputs, seen.outputs,
+                                                    cases[i].expected, cases[i].parts)) {
+      result.error += deviation.error;
       ++compared;
     }
   }
@@ -59,9 +61,9 @@ void correct_biases(const Survey& survey, std::span<Layer> layers, std::span<con
   if (biases.empty() || cases.size() < kLeastCases || most_rounds == 0) return;
 
   const Measurement wanted =
-      measure(Observer(survey, survey.model(), watches, {}, placement), cases, false);
+      measure(Observer(survey, survey.model(), watches, {}, placement), cases, nullptr);
   const auto measure_quantized = [&] {
-    return measure(Observer(survey, quantized(), watches, settings, placement), cases, true);
+    return measure(Observer(survey, quantized(), watches, settings, placement), cases, &settings);
   };
   Measurement best = measure_quantized();
   for (int round = 1; round <= most_rounds.value_or(kMostRounds); ++round) {

@@ -7,6 +7,7 @@
 #include "quantize/quantizer.h"
 #include "runtime/layer_search.h"
 #include "runtime/precision_check.h"
+#include "runtime/range_guard.h"
 #include "runtime/samples.h"
 #include "runtime/shapes.h"
 #include "support/log.h"
@@ -35,6 +36,18 @@ std::vector<Tensor> plausible_inputs(const onnx::Model& model, const Settings& s
   return inputs;
 }
 
+std::vector<InputRange> cached_input_ranges(const onnx::Model& model, const Ranges& ranges) {
+  const std::vector<TensorInfo> infos = describe_inputs(model);
+  std::vector<InputRange> inputs;
+  for (size_t i = 0; i < infos.size(); ++i) {
+    const auto found = ranges.find(infos[i].name);
+    if (found == ranges.end() || infos[i].dtype != DType::F32) continue;
+    const Range range = found->second.range;
+    inputs.push_back({i, range.low, range.high, range.reach()});
+  }
+  return inputs;
+}
+
 }  // namespace
 
 std::optional<Precision> eight_bit_precision(const Settings& settings) {
@@ -57,7 +70,13 @@ onnx::Model quantize_for_engine(const std::shared_ptr<const onnx::Importer>& sou
   const Precision precision = eight_bit_precision(settings).value();
   const Scheme scheme{precision == Precision::Fp8 ? Format::Fp8 : Format::Int8,
                       placement.device == Device() ? Consumer::Cpu : Consumer::Gpu};
-  Quantizer quantizer(source, scheme, precision, settings, place_check(placement), samples);
+  std::vector<InputRange> inputs;
+  const Samples noted{samples.count, [&](size_t i) {
+                        std::vector<Tensor> sample = samples.at(i);
+                        note_ranges(sample, inputs);
+                        return sample;
+                      }};
+  Quantizer quantizer(source, scheme, precision, settings, place_check(placement), noted);
   const Ranges& ranges = quantizer.find_ranges(options.calibration_cache, /*everywhere=*/false);
   quantizer.round_weights(checks && options.calibration_iterations != 0);
   if (checks) {
@@ -65,7 +84,7 @@ onnx::Model quantize_for_engine(const std::shared_ptr<const onnx::Importer>& sou
       return plausible_inputs(source->model(), settings, ranges);
     };
     if (samples.count == 0) log::info("without --calibration, the check is on generated inputs");
-    quantizer.choose_cases(samples.count > 0 ? samples : Samples{1, generate});
+    quantizer.choose_cases(samples.count > 0 ? noted : Samples{1, generate});
     quantizer.correct_biases(options.calibration_iterations);
     settings.accuracy.error = quantizer.meet_tolerance();
     settings.widening = quantizer.settings().widening;
@@ -86,7 +105,11 @@ onnx::Model quantize_for_engine(const std::shared_ptr<const onnx::Importer>& sou
                  name_of(precision));
     if (settings.precision == precision) settings.precision = Precision::Fp16;
   }
-  return quantizer.model();
+  onnx::Model model = quantizer.model();
+  if (samples.count == 0) inputs = cached_input_ranges(source->model(), ranges);
+  keep_ranges_that_matter(model, inputs);
+  if (!inputs.empty()) settings.calibrated_inputs = std::move(inputs);
+  return model;
 }
 
 }  // namespace ingot::quantization

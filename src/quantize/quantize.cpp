@@ -9,6 +9,7 @@
 #include "runtime/compare.h"
 #include "runtime/custom_ops.h"
 #include "runtime/files.h"
+#include "runtime/judge.h"
 #include "runtime/layer_search.h"
 #include "runtime/samples.h"
 #include "runtime/shapes.h"
@@ -121,7 +122,9 @@ QuantizeReport quantize_model(onnx::Model& model, const BuildOptions& options,
   const auto source = std::make_shared<onnx::Importer>(std::move(model));
   Settings settings{.precision = precision, .pins = options.layer_precision};
   settings.accuracy.tolerance = options.tolerance.value_or(default_tolerance(precision));
+  settings.judge = options.judge;
   settle_shapes(*source, {}, shapes, settings);
+  check_judge(settings);
 
   Quantizer quantizer(source, scheme, precision, settings,
                       {.device = choose_device(options.device), .threads = options.threads},

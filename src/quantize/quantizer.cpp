@@ -11,6 +11,7 @@
 #include "quantize/calibrate.h"
 #include "quantize/sensitivity.h"
 #include "runtime/compare.h"
+#include "runtime/judge.h"
 #include "runtime/layer_search.h"
 #include "runtime/precision_check.h"
 #include "runtime/samples.h"
@@ -28,7 +29,6 @@ constexpr int64_t kFirstOpsetWithAxes = 13;
 constexpr size_t kMostCases = 32;
 constexpr size_t kMostCaseBytes = size_t{256} << 20;
 constexpr size_t kSearchCases = 4;
-constexpr size_t kRankingCases = 2;
 
 Survey survey_of(std::shared_ptr<const onnx::Importer> source, const Settings& settings,
                  const Samples& samples) {
@@ -43,6 +43,15 @@ size_t bytes_of(const Case& sample) {
   for (const Tensor& tensor : sample.inputs) bytes += tensor.bytes();
   for (const Tensor& tensor : sample.expected) bytes += tensor.bytes();
   return std::max<size_t>(bytes, 1);
+}
+
+/// In floating-point operations. Wider tensors and weights also take longer to move.
+double cost_of_widening(const Survey& survey, const Layer& layer) {
+  constexpr double kFlopsPerElement = 100;
+  int64_t elements = element_count(survey.shape(layer.name));
+  for (const std::string& input : layer.inputs) elements += element_count(survey.shape(input));
+  if (layer.weight) elements += layer.weight->values.size();
+  return layer.flops + kFlopsPerElement * static_cast<double>(elements);
 }
 
 /// Whether the graph shows that no value is negative.
@@ -236,10 +245,17 @@ void Quantizer::correct_biases(std::optional<int> most_rounds) {
                                [&] { return model_with({}); });
 }
 
-double Quantizer::measure() {
+double Quantizer::measure(double enough) {
   const Engine engine = engine_with(wide_);
-  for (Case& sample : cases_) sample.error = error_on(engine, sample);
-  std::ranges::stable_sort(cases_, std::greater(), &Case::error);
+  auto end = cases_.begin();
+  for (double error = 0; end != cases_.end() && error <= enough; ++end) {
+    error = end->error = error_on(engine, *end);
+  }
+  if (end == cases_.end()) {
+    std::ranges::stable_sort(cases_, std::greater(), &Case::error);
+  } else {
+    std::rotate(cases_.begin(), end - 1, end);
+  }
   // An overflow widens an engine as it runs.
   settings_.widening = engine.state()->program()->types().widening();
   return cases_[0].error;
@@ -259,7 +275,8 @@ std::vector<std::string> Quantizer::rank_layers(const Names& all) const {
   constexpr double kLeastNoise = 5e-5;
   std::vector<Suspect> suspects;
   for (const Layer* layer : layers_without(wide_)) {
-    Suspect& suspect = suspects.emplace_back(Suspect{layer->name, kLeastNoise, layer->flops});
+    Suspect& suspect =
+        suspects.emplace_back(Suspect{layer->name, kLeastNoise, cost_of_widening(survey_, *layer)});
     for (const std::string& input : layer->inputs) suspect.noise += ranges_.at(input).noise;
   }
   if (suspects.empty()) return {};
@@ -268,8 +285,8 @@ std::vector<std::string> Quantizer::rank_layers(const Names& all) const {
     std::erase_if(wide, [&](const std::string& name) { return rounded.contains(name); });
     const Engine engine = engine_with(wide);
     double sum = 0;
-    for (const Case& sample : cases_ | std::views::take(kRankingCases)) {
-      sum += std::pow(error_on(engine, sample), 2) / kRankingCases;
+    for (const Case& sample : cases_ | std::views::take(kSearchCases)) {
+      sum += std::pow(error_on(engine, sample), 2) / kSearchCases;
     }
     return sum;
   });
@@ -280,6 +297,12 @@ double Quantizer::meet_tolerance() {
   double error = measure();
   if (error <= limit) return error;
   log::info("the error is {:.2g}, so the layers at fault are being sought", error);
+  if (settings_.judge != Judge::Detections && find_query_outputs(settings_.outputs)) {
+    log::warning(
+        "the boxes of queries that detect nothing seldom bear 8 bits, so many layers may be "
+        "widened; "
+        "--judge detections holds only the detections to the tolerance");
+  }
   Names all;
   for (const Layer& layer : layers_) all.insert(layer.name);
   widen_floats_if_needed(limit, all);
@@ -302,10 +325,12 @@ double Quantizer::meet_tolerance() {
     });
     const size_t count = least + (enough - counts.begin());
     wide_ = widening(count);
-    error = measure();
-    least = count + 1;
+    error = measure(limit);
+    log::debug("with {} wide layers, an error of {:.2g} is found", count, error);
+    // In a sensitive model some count passes the hardest cases by luck, and so would the next.
+    least = std::max(count + 1, std::min(count + count / 8, ranked.size()));
   }
-  if (error > limit && !settings_.widening.everything) {
+  if (error > limit) {
     settings_.widening = {.everything = true};
     error = measure();
   }

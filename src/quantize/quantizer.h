@@ -2,6 +2,8 @@
 
 #include <ingot/options.h>
 
+#include <cmath>
+
 #include "quantize/qdq.h"
 
 namespace ingot::quantization {
@@ -43,8 +45,8 @@ class Quantizer {
   void tie_scales(bool keeps_means);
   onnx::Model model_with(const Names& wide) const;
   Engine engine_with(const Names& wide) const;
-  /// On all cases, which it sorts.
-  double measure();
+  /// The largest error on the cases, or the first beyond `enough`. Puts the hardest cases first.
+  double measure(double enough = INFINITY);
   void widen_floats_if_needed(double limit, const Names& all);
   std::vector<std::string> rank_layers(const Names& all) const;
 

@@ -50,16 +50,11 @@ std::vector<std::string> rank_by_harm(
     runs.push_back(measured(layers.subspan(layers.size() / 2)));
   }
 
-  // Widening a layer also costs the traffic of its wider tensors, however small it is.
-  double usual_flops = 1;
-  for (const Suspect& layer : suspects) {
-    usual_flops += layer.flops / static_cast<double>(suspects.size());
-  }
   std::multimap<double, std::string, std::greater<>> by_harm;
   for (const Run& run : runs) {
     const double error_per_noise = run.error / noise_of(run.layers);
     for (const Suspect& layer : run.layers) {
-      by_harm.emplace(error_per_noise * layer.noise / (layer.flops + usual_flops / 4), layer.name);
+      by_harm.emplace(error_per_noise * layer.noise / layer.cost, layer.name);
     }
   }
   std::vector<std::string> names;

@@ -13,7 +13,8 @@ struct Suspect {
   std::string name;
   /// A guess at its squared error, in any unit.
   double noise = 1;
-  double flops = 0;
+  /// The time that widening it adds, in any unit.
+  double cost = 0;
 };
 
 /// Orders layers, which come in running order, by the error that widening them removes for the

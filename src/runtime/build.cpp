@@ -8,6 +8,7 @@
 #include "runtime/compare.h"
 #include "runtime/custom_ops.h"
 #include "runtime/files.h"
+#include "runtime/judge.h"
 #include "runtime/precision_check.h"
 #include "runtime/samples.h"
 #include "runtime/shapes.h"
@@ -76,6 +77,7 @@ Settings initial_settings(const BuildOptions& options, Device device, bool is_qu
     tolerance = std::max(tolerance, default_tolerance(pin.precision));
   }
   settings.accuracy.tolerance = options.tolerance.value_or(tolerance);
+  if (options.judge != Judge::Outputs) settings.judge = options.judge;
   return settings;
 }
 
@@ -177,11 +179,13 @@ onnx::Model round_to_8_bits(onnx::Model model, Settings& settings, const BuildOp
   Settings trial = settings;
   trial.vision.clear();
   settle_shapes(*source, options, sample_shapes(calibration), trial);
+  check_judge(trial);
   model = quantization::quantize_for_engine(source, trial, options, placement,
                                             samples_of(calibration), !skips_check());
   settings.precision = trial.precision;
   settings.widening = trial.widening;
   settings.accuracy = trial.accuracy;
+  settings.calibrated_inputs = trial.calibrated_inputs;
   if (has_head) {
     vision::attach_detection_head(model, settings.vision);
     keep_head_in_fp32(settings);
@@ -220,6 +224,7 @@ std::shared_ptr<EngineState> compile(onnx::Model model, Settings settings,
     keep_head_in_fp32(settings);
   }
   settle_shapes(*source, options, sample_shapes(calibration), settings);
+  check_judge(settings);
 
   std::shared_ptr<EngineState> engine = make_engine(source, settings, placement);
   engine->prepare();

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/compare.h"
 #include "runtime/engine_state.h"
+#include "runtime/judge.h"
 #include "runtime/tensors.h"
 
 namespace ingot::runtime {
@@ -25,9 +25,10 @@ Case make_case(const Engine& reference, std::vector<Tensor> inputs, const Case* 
 double error_on(const Engine& engine, const Case& sample) {
   const std::vector<Tensor> got = engine.run(sample.inputs);
   double error = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    error = std::max(error,
-                     compare(got[i], sample.expected[i], sample.parts[i]).score(Precision::Fp16));
+  for (const Deviation& deviation :
+       judge_outputs(engine.state()->settings().judge, engine.outputs(), got, sample.expected,
+                     sample.parts)) {
+    error = std::max(error, deviation.score(Precision::Fp16));
   }
   return error;
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "runtime/files.h"
+#include "runtime/range_guard.h"
 #include "runtime/samples.h"
 #include "runtime/session.h"
 #include "runtime/shapes.h"
@@ -107,9 +108,11 @@ std::vector<Shape> Engine::output_shapes(std::span<const Shape> input_shapes) co
 }
 
 std::vector<Tensor> Engine::random_inputs(const NamedShapes& shapes, uint64_t seed) const {
-  return generate_inputs(state_->importer()->model(),
-                         complete_shapes(inputs(), shapes, state_->settings().example_shapes),
-                         seed);
+  std::vector<Tensor> tensors =
+      generate_inputs(state_->importer()->model(),
+                      complete_shapes(inputs(), shapes, state_->settings().example_shapes), seed);
+  fit_to_ranges(state_->calibrated_inputs(), tensors);
+  return tensors;
 }
 
 void Engine::warmup(int calls, const NamedShapes& shapes) const {

@@ -9,6 +9,7 @@
 #include "ir/ops.h"
 #include "runtime/constants.h"
 #include "runtime/overflow.h"
+#include "runtime/range_guard.h"
 #include "runtime/session.h"
 #include "runtime/tensors.h"
 #include "support/log.h"
@@ -80,7 +81,9 @@ EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Setting
       is_zero_copy_(placement_.device == Device() ||
                     placement_.zero_copy.value_or(backend_->is_integrated())),
       underflow_(inputs_.size()) {
-  if (settings_.outputs.size() != importer_->model().graph.outputs.size()) {
+  const auto is_unknown = [&](const InputRange& range) { return range.input >= inputs_.size(); };
+  if (settings_.outputs.size() != importer_->model().graph.outputs.size() ||
+      std::ranges::any_of(calibrated_inputs(), is_unknown)) {
     throw ModelError("its settings do not match its graph");
   }
   if (placement_.has_narrow_types() && settings_.checked_magnitudes) {
@@ -111,15 +114,20 @@ std::shared_ptr<Program> EngineState::program() const {
   return program_;
 }
 
+std::shared_ptr<Program> EngineState::make_program(std::shared_ptr<const onnx::Importer> importer,
+                                                   FloatTypes types) const {
+  return std::make_shared<Program>(
+      std::move(importer), backend_, std::move(types),
+      Program::Options{settings_.workspace_size, settings_.disabled_ops,
+                       settings_.min_subgraph_size, placement_.threads});
+}
+
 void EngineState::install(Widening widening) {
   const bool has_bf16 = multiplies_bf16_on_cpu(placement_, settings_);
   if (!placement_.has_narrow_types() && !has_bf16) widening.everything = true;
   FloatTypes types(settings_.precision, settings_.pins, std::move(widening));
   if (has_bf16) types.fit_to_cpu();
-  auto program =
-      std::make_shared<Program>(importer_, backend_, std::move(types),
-                                Program::Options{settings_.workspace_size, settings_.disabled_ops,
-                                                 settings_.min_subgraph_size, placement_.threads});
+  auto program = make_program(importer_, std::move(types));
   const std::scoped_lock lock(mutex_);
   program_.swap(program);
   current_ = program_.get();
@@ -162,6 +170,28 @@ void EngineState::check_small_inputs(std::span<const Tensor> inputs,
   underflow_.accept(inputs);
 }
 
+std::span<const InputRange> EngineState::calibrated_inputs() const {
+  return settings_.calibrated_inputs ? *settings_.calibrated_inputs : std::span<const InputRange>();
+}
+
+std::shared_ptr<Program> EngineState::program_for_strays(std::span<const Tensor> inputs) {
+  const InputRange* range = find_stray_input(calibrated_inputs(), inputs);
+  if (!range) return nullptr;
+  const std::scoped_lock lock(widening_mutex_);
+  if (!unrounded_) {
+    log::warning(
+        "the input '{}' reaches a magnitude of {:.3g}, but '{}' was calibrated for {:.3g} to "
+        "{:.3g}; such "
+        "calls run in FP32, which is slower. Check the preprocessing, or calibrate on such data",
+        inputs_[range->input].name, magnitude_of(inputs[range->input]), settings_.name, range->low,
+        range->high);
+    unrounded_ =
+        make_program(std::make_shared<onnx::Importer>(without_rounding(importer_->model())),
+                     FloatTypes(settings_.precision, settings_.pins, {.everything = true}));
+  }
+  return unrounded_;
+}
+
 std::shared_ptr<Session> EngineState::borrow_session(bool on_default_stream) {
   auto& idle = idle_sessions_[on_default_stream];
   std::unique_ptr<Session> session;
@@ -190,6 +220,7 @@ Engine scratch_engine(std::shared_ptr<const onnx::Importer> importer, Settings s
                       Placement placement) {
   settings.optimization_level = 0;
   settings.checked_magnitudes.reset();
+  settings.calibrated_inputs.reset();
   settings.workspace_size = 0;
   return Engine(std::make_shared<EngineState>(std::move(importer), std::move(settings),
                                               std::move(placement)));

@@ -62,6 +62,11 @@ class EngineState {
   void check_small_inputs(std::span<const Tensor> inputs,
                           const std::function<Tensor(const Tensor&)>& to_host);
 
+  /// Null, unless an input lies far from the calibration data of an 8-bit engine. Then, a program
+  /// that rounds no activation, for this call alone.
+  std::shared_ptr<Program> program_for_strays(std::span<const Tensor> inputs);
+  std::span<const InputRange> calibrated_inputs() const;
+
   /// Makes `widen` throw Overflow, for an engine that is only on trial.
   void forbid_widening() { may_widen_ = false; }
 
@@ -73,6 +78,8 @@ class EngineState {
 
  private:
   void install(Widening widening);
+  std::shared_ptr<Program> make_program(std::shared_ptr<const onnx::Importer> importer,
+                                        FloatTypes types) const;
 
   std::shared_ptr<const onnx::Importer> importer_;
   Settings settings_;
@@ -85,6 +92,7 @@ class EngineState {
 
   UnderflowGuard underflow_;
   std::mutex widening_mutex_;
+  std::shared_ptr<Program> unrounded_;
   int widenings_ = 0;
   bool may_widen_ = true;
 

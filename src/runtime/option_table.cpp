@@ -95,6 +95,11 @@ void set_target(BuildOptions& options, Text text) {
   options.target = text;
 }
 
+void set_judge(BuildOptions& options, Text text) {
+  if (text != "outputs" && text != "detections") refuse(text, "outputs or detections");
+  options.judge = text == "outputs" ? Judge::Outputs : Judge::Detections;
+}
+
 void add_pin(BuildOptions& options, Text text) {
   const auto [pattern, type] = named(text, "SELECTOR=TYPE");
   options.layer_precision.push_back({{pattern}, parse_precision(type)});
@@ -136,6 +141,7 @@ const Option kOptions[] = {
    [](BuildOptions& o, Text t) { o.precision = parse_precision(t); }},
   {"tolerance", "X", "The largest relative error of an output against FP32",
    [](BuildOptions& o, Text t) { o.tolerance = number(t, 0.0); }},
+  {"judge", "WHAT", "outputs, or the detections that a DETR's logits and boxes stand for", set_judge},
   {"layer_precision", "SELECTOR=TYPE", "Pin layers by op type, node name or output name, with *",
    add_pin, Option::kRepeats},
   {"shape", "NAME=1x3x224x224", "Fix an input's shape", add_shape, Option::kRepeats},

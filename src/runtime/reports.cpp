@@ -74,6 +74,7 @@ std::string to_json(const Inspection& inspection) {
   json["built_for"] = engine.state()->settings().built_for;
   json["precision"] = name_of(engine.precision());
   json["tolerance"] = engine.accuracy().tolerance;
+  json["judge"] = engine.state()->settings().judge == Judge::Detections ? "detections" : "outputs";
   json["error"] = engine.accuracy().error ? Json(*engine.accuracy().error) : Json();
   json["widened_layers"] = engine.accuracy().widened_layers;
   json["share_in_8_bits"] = inspection.share_in_8_bits;

@@ -87,13 +87,13 @@ void Session::check_outputs(std::span<const Tensor> inputs, std::span<const Tens
   }
 }
 
-void Session::bind(std::span<const Tensor> inputs) {
-  if (program_ && engine_.is_current(program_.get()) &&
+void Session::bind(std::span<const Tensor> inputs, std::shared_ptr<Program> program) {
+  if (!program && program_ && engine_.is_current(program_.get()) &&
       std::ranges::equal(inputs, call_.input_shapes, {}, &Tensor::shape)) {
     return;
   }
   for (size_t i = 0; i < inputs.size(); ++i) check_shape(engine_.inputs()[i], inputs[i].shape());
-  auto program = engine_.program();
+  if (!program) program = engine_.program();
   call_ = program->bind(shapes_of(inputs));
   program_ = std::move(program);
 }
@@ -219,7 +219,7 @@ void Session::run_until_right(std::span<const Tensor> inputs, const Destination&
   while (true) {
     plan::Faults faults;
     try {
-      bind(inputs);
+      bind(inputs, engine_.program_for_strays(inputs));
       faults = call_.is_staged ? attempt_stages(inputs, destination) : attempt(inputs, destination);
     } catch (const OutOfMemory& error) {
       stream_->wait();

@@ -31,7 +31,8 @@ class Session {
   /// Supplies the outputs, once their shapes are known.
   using Destination = std::function<std::span<const Tensor>(std::span<const Shape>)>;
 
-  void bind(std::span<const Tensor> inputs);
+  /// To the engine's current program, unless another is given.
+  void bind(std::span<const Tensor> inputs, std::shared_ptr<Program> program = nullptr);
   void check_memory(const TensorInfo& info, const Tensor& tensor, std::string_view role,
                     bool may_be_on_host) const;
   void check_outputs(std::span<const Tensor> inputs, std::span<const Tensor> outputs,

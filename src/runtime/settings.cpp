@@ -19,6 +19,8 @@ static void from_json(const Json& json, DType& dtype) {
   dtype = runtime::parse_dtype(json.get<std::string>());
 }
 
+NLOHMANN_JSON_SERIALIZE_ENUM(Judge,
+                             {{Judge::Outputs, "outputs"}, {Judge::Detections, "detections"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Selector, pattern, may_match_nothing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerPrecision, selector, precision)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Axis, extent, name)
@@ -27,6 +29,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorInfo, name, dtype, shape, has_rank)
 namespace runtime {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, low, best, high)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputRange, input, low, high, least_magnitude)
 
 namespace {
 
@@ -56,9 +59,11 @@ void for_each_field(S& settings, Visit visit) {
   visit("all_layers_wide", settings.widening.everything);
   visit("wide_layers", settings.widening.layers);
   visit("tolerance", settings.accuracy.tolerance);
+  visit("judge", settings.judge);
   visit("error", settings.accuracy.error);
   visit("widened_by_check", settings.accuracy.widened_layers);
   visit("checked_magnitudes", settings.checked_magnitudes);
+  visit("calibrated_inputs", settings.calibrated_inputs);
   visit("disable_ops", settings.disabled_ops);
   visit("min_subgraph_size", settings.min_subgraph_size);
   visit("max_batch_size", settings.max_batch_size);

@@ -22,6 +22,15 @@ struct Widening {
   std::set<std::string> layers;  // By their first output.
 };
 
+/// The values that a float32 input took in calibration, and zero.
+struct InputRange {
+  size_t input = 0;
+  float low = 0;
+  float high = 0;
+  /// The least of the samples' largest magnitudes, leaving out zero.
+  float least_magnitude = 0;
+};
+
 /// What an engine file holds besides the graph and the kernels: the options that last, and the
 /// decisions that took data or time.
 struct Settings {
@@ -30,8 +39,11 @@ struct Settings {
   std::vector<LayerPrecision> pins;
   Widening widening;
   Accuracy accuracy;
+  std::optional<Judge> judge;  // Empty for the outputs.
   /// Of the inputs that the check saw, as `note_magnitudes` gives them.
   std::optional<std::vector<float>> checked_magnitudes;
+  /// Of an engine that the builder rounded to 8 bits.
+  std::optional<std::vector<InputRange>> calibrated_inputs;
   std::vector<Selector> disabled_ops;
   int min_subgraph_size = 3;
   int64_t max_batch_size = 0;

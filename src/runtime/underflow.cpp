@@ -15,23 +15,22 @@ constexpr float kTrustedShare = 0x1p-9F;
 /// Once values are small, the next loss may be near.
 constexpr float kAcceptedShare = 0x1p-3F;
 
-std::span<const float> floats_of(const Tensor& tensor) {
+}  // namespace
+
+std::span<const float> host_floats(const Tensor& tensor) {
   const bool is_readable = tensor.dtype() == DType::F32 && tensor.device() == Device();
   return is_readable ? tensor.values<const float>() : std::span<const float>();
 }
 
-/// The largest finite magnitude, or any that reaches `enough`.
-float magnitude_of(const Tensor& tensor, float enough = INFINITY) {
+float magnitude_of(const Tensor& tensor, float enough) {
   float largest = 0;
-  for (const float value : floats_of(tensor)) {
+  for (const float value : host_floats(tensor)) {
     if (std::abs(value) <= largest || !std::isfinite(value)) continue;
     largest = std::abs(value);
     if (largest >= enough) break;
   }
   return largest;
 }
-
-}  // namespace
 
 void note_magnitudes(std::span<const Tensor> sample, std::vector<float>& least) {
   least.resize(sample.size());

@@ -1,11 +1,17 @@
 #pragma once
 
 #include <atomic>
+#include <cmath>
 
 #include "onnx/import.h"
 #include "runtime/settings.h"
 
 namespace ingot::runtime {
+
+/// The values of a float32 tensor in host memory. Any other gives none.
+std::span<const float> host_floats(const Tensor& tensor);
+/// The largest finite magnitude among those, or any that reaches `enough`.
+float magnitude_of(const Tensor& tensor, float enough = INFINITY);
 
 /// Notes, for each input, the least of its largest magnitudes in the samples. Zero stands for none.
 void note_magnitudes(std::span<const Tensor> sample, std::vector<float>& least);

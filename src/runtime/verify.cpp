@@ -8,6 +8,7 @@
 
 #include "runtime/custom_ops.h"
 #include "runtime/engine_state.h"
+#include "runtime/judge.h"
 #include "runtime/model_edits.h"
 #include "runtime/tensors.h"
 #include "vision/detection_head.h"
@@ -134,13 +135,20 @@ Verification verify(const Engine& engine, const std::filesystem::path& path,
       reference_engine(importer, outputs, {.threads = engine.state()->placement().threads});
 
   const Engine subject = has_head ? without_head(engine, outputs) : engine;
-  const NamedTensors got = by_name(subject.outputs(), subject.run(inputs));
+  const std::vector<Tensor> got =
+      by_position(outputs, by_name(subject.outputs(), subject.run(inputs)), "output");
   const std::vector<Tensor> want = reference.run(reordered);
   Verification result{.tolerance = tolerance.value_or(engine.accuracy().tolerance)};
-  const std::vector<std::optional<Tensor>> parts = parts_of_outputs(*importer, reordered);
+  // `outputs` have no shapes, which tell a detector.
+  std::vector<TensorInfo> described;
+  for (const TensorInfo& output : outputs) {
+    described.push_back(*std::ranges::find(subject.outputs(), output.name, &TensorInfo::name));
+  }
+  const std::vector<Deviation> deviations =
+      judge_outputs(engine.state()->settings().judge, described, got, want,
+                    parts_of_outputs(*importer, reordered));
   for (size_t i = 0; i < want.size(); ++i) {
-    result.outputs.push_back({.tensor = outputs[i].name,
-                              .deviation = compare(got.at(outputs[i].name), want[i], parts[i])});
+    result.outputs.push_back({.tensor = outputs[i].name, .deviation = deviations[i]});
   }
   if (per_layer) {
     result.layers = compare_layers(*subject.state(), *reference.state(), inputs, reordered);

@@ -380,3 +380,53 @@ def test_verify_follows_8_bit_layers(build, tmp_path):
     engine = build(cancelling(100), noise(16, 64), tolerance=2, **PRODUCTS)
     report = engine.verify(path, {"t0": noise(8, 64)}, tolerance=0.05, per_layer=True)
     assert report["first_diverging_layer"] == "t4_node"
+
+
+def test_a_cache_keeps_the_means_that_correct_the_biases(build, tmp_path):
+    options = {"calibration_cache": tmp_path / "c"}
+    first, second = (build(residual_net(), IMAGES, **options) for _ in range(2))
+    assert stored_model(first) == stored_model(second)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+@pytest.mark.parametrize("scale", [1 / 100, 5, 1e6])
+def test_inputs_far_from_the_calibration_data_are_not_rounded(
+    build, device, capfd, precision, scale
+):
+    model = parse(
+        "(float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, w) b = Relu(a) y = MatMul(b, w) }",
+        w=noise(64, 64, scale=1 / 8),
+    )
+    options = {"precision": precision, "calibration_iterations": 0}
+    engine = ingot.load(build(model, noise(64, 64), **options).serialize(), device)
+    usual, stray = {"x": noise(100, 64, seed=1)}, {"x": noise(100, 64, seed=2, scale=scale)}
+    before = engine.run(usual)["y"]
+    assert "was calibrated for" not in capfd.readouterr().err
+    for _ in range(2):
+        assert_right(engine.run(stray), model, stray, 0.05)
+    assert capfd.readouterr().err.count("the input 'x' reaches") == 1
+    np.testing.assert_array_equal(engine.run(usual)["y"], before)
+
+
+def test_generated_inputs_suit_the_calibration_data(build, capfd):
+    engine = build(residual_net(), np.abs(IMAGES) / 10)
+    engine.warmup()
+    assert "was calibrated for" not in capfd.readouterr().err
+    engine.run(IMAGE)
+    assert "was calibrated for" in capfd.readouterr().err
+
+
+def test_a_mask_may_leave_its_calibrated_range(build, tmp_path, capfd):
+    model = parse(
+        """(float[n, 64] x, float[n, 64] mask) => (float[n, 64] y) {
+            scores = Add(x, mask)
+            shares = Softmax(scores)
+            y = MatMul(shares, w)
+        }""",
+        w=noise(64, 64),
+    )
+    np.savez(tmp_path / "s.npz", x=noise(64, 64), mask=np.zeros((64, 64), np.float32))
+    engine = build(model, calibration=tmp_path / "s.npz")
+    feeds = {"x": noise(1, 64, seed=1), "mask": np.float32([[0] * 60 + [-3.4e38] * 4])}
+    assert_right(engine.run(feeds), model, feeds, 0.1)
+    assert grids(engine) and "was calibrated for" not in capfd.readouterr().err

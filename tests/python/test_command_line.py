@@ -42,7 +42,9 @@ def test_build_run_and_verify(command_line, tmp_path):
 def test_a_failed_verify_of_8_bits_asks_for_real_inputs(command_line, tmp_path):
     np.savez(tmp_path / "small.npz", x=noise(4, 64, scale=0.01))
     command_line("build", "net.onnx", "--precision", "int8", "--calibration", "small.npz")
-    result = command_line("verify", "net.ingot", "--against", "net.onnx", status=1)
+    line = ("verify", "net.ingot", "--against", "net.onnx")
+    command_line(*line)  # Generated inputs are brought into the calibrated range.
+    result = command_line(*line, "--tolerance", "1e-4", status=1)
     assert "give real ones with --input" in result.stderr
 
 
