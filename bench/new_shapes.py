@@ -1,4 +1,4 @@
-"""Call one engine at many shapes that it has not seen, and measure time or memory.
+"""Call one engine at many shapes that it has not seen, and measure time, memory or compiling.
 
 Each input's range is written as for --profile, without OPT. Axes with equal ranges in different
 inputs move together. Float inputs are noise, and integer ones are ones.
@@ -9,7 +9,7 @@ import math
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -86,9 +86,28 @@ def report_totals(engine: ingot.Engine, reference: Reference, samples: list[Arra
     print(f"in all {ours:.0f} ms, ONNX Runtime {theirs:.0f} ms, speed-up {theirs / ours:.2f}")
 
 
+def report_compilations(built: ingot.Engine, samples: Iterable[Arrays], threads: int) -> None:
+    content = built.serialize()
+    messages: list[str] = []
+    ingot.set_log_level("debug")
+    ingot.set_log_callback(lambda _, text: messages.append(text))
+    start = time.perf_counter()
+    engine = ingot.load(content, device=built.device, threads=threads)
+    seconds = time.perf_counter() - start
+    at_load = len(messages)
+    for inputs in samples:
+        engine.run(inputs)
+    ingot.set_log_callback(None)
+    plans = ["kernels in" in text for text in messages]
+    print(
+        f"loaded {sum(plans[:at_load])} plans in {seconds:.2f} s,"
+        f" and calls compiled {sum(plans[at_load:])}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["added", "total", "memory"])
+    parser.add_argument("measure", choices=["added", "total", "memory", "compiled"])
     parser.add_argument("model", type=Path, metavar="MODEL.onnx")
     parser.add_argument("ranges", nargs="+", type=parse_range, metavar="NAME=MIN:MAX")
     parser.add_argument("--step", type=int, default=1)
@@ -102,6 +121,7 @@ def main() -> None:
     shapes = draw_shapes(ranges, args.step, args.count + 1)
     typical = sorted(shapes, key=lambda each: sum(map(math.prod, each.values())))[len(shapes) // 2]
     shapes.remove(typical)
+    start = time.perf_counter()
     engine = ingot.build(
         args.model,
         device=args.device,
@@ -109,6 +129,7 @@ def main() -> None:
         optimization_level=args.optimization_level,
         profile={name: (low, typical[name], high) for name, (low, high) in ranges.items()},
     )
+    build_seconds = time.perf_counter() - start
     noise = np.random.default_rng(1).standard_normal(
         max(math.prod(high) for _, high in ranges.values()), np.float32
     )
@@ -122,6 +143,10 @@ def main() -> None:
         }
 
     print(f"{args.model.stem} on {args.device}, {len(shapes)} shapes:", end=" ")
+    if args.measure == "compiled":
+        print(f"built in {build_seconds:.1f} s,", end=" ")
+        report_compilations(engine, map(inputs_of, shapes), args.threads)
+        return
     engine.run(inputs_of(typical))
     if args.measure == "memory":
         readings = []

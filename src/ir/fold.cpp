@@ -1,13 +1,16 @@
 #include "ir/fold.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <unordered_map>
 
 #include "ir/axes.h"
 #include "ir/elements.h"
+#include "ir/formula.h"
 #include "ir/interpreter.h"
 #include "ir/ops.h"
+#include "ir/scalar_math.h"
 #include "ir/symbolic_map.h"
 
 namespace ingot::ir {
@@ -19,8 +22,8 @@ constexpr int64_t kFoldedElements = 4096;
 constexpr int64_t kSymbolicElements = 32;
 
 /// How much an evaluation may narrow the shapes that the lowering serves. Where a number has no
-/// symbolic form, None gives up, Opaque says so of that number alone, and Specialize pins it.
-enum class Freedom : uint8_t { None, Opaque, Specialize };
+/// symbolic form, None gives up, Derive gives it a formula, and Specialize pins it.
+enum class Freedom : uint8_t { None, Derive, Specialize };
 
 using Form = std::optional<SymbolicNumber>;
 
@@ -36,7 +39,7 @@ struct Known {
 bool is_static(const std::vector<Dim>& dims) { return std::ranges::all_of(dims, &Dim::is_static); }
 
 Form unless_fixed(const SymbolicNumber& number) {
-  if (number.is_opaque) return number;
+  if (number.formula) return number;
   return number.numerator.is_static() && number.denominator.is_static() ? Form() : number;
 }
 
@@ -81,10 +84,23 @@ std::vector<Form> numbers_of(const Known& x) {
   return numbers;
 }
 
+/// For a number that has this type.
+FormulaPtr as_formula(const SymbolicNumber& number, DType dtype) {
+  if (number.formula) return number.formula;
+  if (!is_float(dtype)) return formula_of(number.numerator, dtype);
+  const auto real = [&](const Dim& x) {
+    return formula_of(ScalarOp::Cast, {formula_of(x)}, dtype);
+  };
+  if (number.denominator.is(1)) return real(number.numerator);
+  return formula_of(ScalarOp::Div, {real(number.numerator), real(number.denominator)}, dtype);
+}
+
 /// Follows the values that come from shapes through the nodes that compute with them.
 class Evaluator {
  public:
   explicit Evaluator(Freedom freedom) : freedom_(freedom) {}
+  explicit Evaluator(Derivations& derivations)
+      : freedom_(Freedom::Derive), derivations_(&derivations) {}
 
   std::optional<Known> evaluate(const Value& root) {
     for (const Value& node : topological_order({&root, 1})) {
@@ -134,9 +150,6 @@ class Evaluator {
       return moved_forms(node, indexes);
     }
     if (Forms forms = reduced_forms(node)) return forms;
-    if (freedom_ == Freedom::Opaque) {
-      return std::vector<Form>(node.size().hint(), SymbolicNumber{.is_opaque = true});
-    }
     if (freedom_ != Freedom::Specialize) return std::nullopt;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       std::ranges::for_each(operand(node, i).forms, pin);
@@ -144,26 +157,54 @@ class Evaluator {
     return std::vector<Form>();
   }
 
+  /// Every element as a symbolic number, where it can be one.
+  std::vector<Form> numbers(const Known& x) const {
+    std::vector<Form> all = numbers_of(x);
+    if (derivations_ == nullptr || !is_float(x.tensor.dtype())) return all;
+    const std::vector<double> values = to_reals(x.tensor);
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (!all[i]) all[i] = SymbolicNumber{.formula = formula_of(values[i], x.tensor.dtype())};
+    }
+    return all;
+  }
+
+  Form derive(ScalarOp op, std::span<const SymbolicNumber> arguments, DType from, DType to) {
+    // Whether an index is in range must be seen at each call.
+    if (derivations_ == nullptr || op == ScalarOp::CheckIndex || op == ScalarOp::Bitcast ||
+        op == ScalarOp::Select) {
+      return std::nullopt;
+    }
+    std::vector<FormulaPtr> operands;
+    for (const SymbolicNumber& argument : arguments) operands.push_back(as_formula(argument, from));
+    FormulaPtr formula = formula_of(op, std::move(operands), to);
+    if (!formula) return std::nullopt;
+    return is_float(to) ? SymbolicNumber{.formula = std::move(formula)}
+                        : SymbolicNumber{derivations_->value_of(std::move(formula))};
+  }
+
+  Form apply(ScalarOp op, std::span<const SymbolicNumber> arguments, DType from, DType to) {
+    const Form exact = symbolic_map(op, arguments, to, freedom_ != Freedom::None, derivations_);
+    return exact ? exact : derive(op, arguments, from, to);
+  }
+
   Forms map_forms(const Node& node) {
-    std::vector<std::vector<Form>> numbers;
-    for (size_t i = 0; i < node.inputs.size(); ++i) numbers.push_back(numbers_of(operand(node, i)));
-    std::vector<Form> forms(numbers[0].size());
+    std::vector<std::vector<Form>> operands;
+    for (size_t i = 0; i < node.inputs.size(); ++i) operands.push_back(numbers(operand(node, i)));
+    std::vector<Form> forms(operands[0].size());
     for (size_t element = 0; element < forms.size(); ++element) {
       std::vector<SymbolicNumber> arguments;
       std::vector<Form> changing;
-      for (size_t i = 0; i < numbers.size(); ++i) {
-        if (numbers[i][element]) arguments.push_back(*numbers[i][element]);
+      for (size_t i = 0; i < operands.size(); ++i) {
+        if (operands[i][element]) arguments.push_back(*operands[i][element]);
         if (Form form = operand(node, i).form(element)) changing.push_back(std::move(form));
       }
       if (changing.empty()) continue;
-      const Form result = arguments.size() < numbers.size()
-                              ? std::nullopt
-                              : symbolic_map(node.as<prim::Map>()->op, arguments, node.dtype,
-                                             freedom_ != Freedom::None);
+      const Form result =
+          arguments.size() < operands.size()
+              ? std::nullopt
+              : apply(node.as<prim::Map>()->op, arguments, node.inputs[0]->dtype, node.dtype);
       if (result) {
         forms[element] = unless_fixed(*result);
-      } else if (freedom_ == Freedom::Opaque) {
-        forms[element] = SymbolicNumber{.is_opaque = true};
       } else if (freedom_ == Freedom::Specialize) {
         std::ranges::for_each(changing, pin);
       } else {
@@ -195,23 +236,28 @@ class Evaluator {
     return forms;
   }
 
-  /// Of a reduction to one number, such as the product of a shape.
+  /// Of a reduction to one number, such as the product of a shape, and of a scan of one row.
   Forms reduced_forms(const Node& node) {
-    constexpr ScalarOp kSteps[] = {ScalarOp::Add, ScalarOp::Mul, ScalarOp::Min, ScalarOp::Max};
     const auto* reduce = node.as<prim::Reduce>();
-    if (!reduce || gives_position(reduce->op) || is_float(node.dtype) || !node.size().is(1)) {
-      return std::nullopt;
+    const auto* scan = node.as<prim::Scan>();
+    const bool is_one_row = reduce != nullptr ? !gives_position(reduce->op) && node.size().is(1)
+                                              : scan && same(node.size(), node.shape.back());
+    const DType dtype = node.dtype;
+    if (!is_one_row || (is_float(dtype) && derivations_ == nullptr)) return std::nullopt;
+    const ScalarOp op = combiner_of(reduce != nullptr ? reduce->op : scan->op);
+    std::vector<Form> totals = numbers(operand(node, 0));
+    for (size_t i = 1; i < totals.size(); ++i) {
+      const std::array pair = {totals[i - 1].value(), totals[i].value()};
+      totals[i] = is_float(dtype) ? derive(op, pair, dtype, dtype) : apply(op, pair, dtype, dtype);
+      if (!totals[i]) return std::nullopt;
     }
-    const std::vector<Form> numbers = numbers_of(operand(node, 0));
-    Form total = numbers[0];
-    for (size_t i = 1; total && i < numbers.size(); ++i) {
-      total = symbolic_map(kSteps[static_cast<int>(reduce->op)], {{*total, *numbers[i]}},
-                           node.dtype, freedom_ != Freedom::None);
-    }
-    return total ? Forms({unless_fixed(*total)}) : std::nullopt;
+    if (reduce != nullptr) totals.erase(totals.begin(), totals.end() - 1);
+    for (Form& total : totals) total = unless_fixed(total.value());
+    return totals;
   }
 
   Freedom freedom_;
+  Derivations* derivations_ = nullptr;
   std::unordered_map<const Node*, Known> known_;
 };
 
@@ -221,11 +267,12 @@ std::vector<Dim> dims_of(const Known& integers) {
   return values;
 }
 
-std::optional<std::vector<Dim>> dims_of(const Value& x) {
+std::optional<std::vector<Dim>> dims_of(const Value& x, Evaluator evaluator) {
+  if (depends_on_data(x)) return std::nullopt;
   if (const auto* dims = x->as<prim::Dims>()) return dims->values;
   if (const auto* constant = x->as<prim::Constant>())
     return to_shape(to_integers(constant->tensor));
-  const std::optional<Known> known = Evaluator(Freedom::Specialize).evaluate(x);
+  const std::optional<Known> known = evaluator.evaluate(x);
   return known ? std::optional(dims_of(*known)) : std::nullopt;
 }
 
@@ -280,20 +327,20 @@ bool depends_on_data(const Value& x) {
 }
 
 std::optional<std::vector<Dim>> known_dims(const Value& x) {
-  return depends_on_data(x) ? std::nullopt : dims_of(x);
+  return dims_of(x, Evaluator(Freedom::Specialize));
 }
 
-std::optional<ShapeArithmetic> shape_arithmetic(const Value& x) {
+std::optional<std::vector<Dim>> derived_dims(const Value& x, Derivations& derivations) {
+  return dims_of(x, Evaluator(derivations));
+}
+
+std::optional<ShapeArithmetic> shape_arithmetic(const Value& x, Derivations& derivations) {
   if (depends_on_data(x)) return std::nullopt;
-  const std::optional<Known> known = Evaluator(Freedom::Opaque).evaluate(x);
+  const std::optional<Known> known = Evaluator(derivations).evaluate(x);
   if (!known) return std::nullopt;
   ShapeArithmetic result{known->tensor};
-  for (const Form& form : known->forms) {
-    const bool is_dim = form && !form->is_opaque && !is_float(x->dtype);
-    result.elements.push_back(
-        {form.has_value(), is_dim ? std::optional(form->numerator) : std::nullopt});
-  }
-  result.elements.resize(known->tensor.size());
+  for (const Form& form : known->forms) result.changes.push_back(form.has_value());
+  result.changes.resize(known->tensor.size());
   return result;
 }
 

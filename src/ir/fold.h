@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/derivations.h"
 #include "ir/node.h"
 
 namespace ingot::ir {
@@ -12,19 +13,18 @@ Value fold(const Value& node);
 /// symbolic where it can, and otherwise specialises the symbols involved.
 std::optional<std::vector<Dim>> known_dims(const Value& x);
 
+/// The same, but with derived symbols where that one specialises. Also gives nothing if x depends
+/// on a tensor whose size changes, or on an index that does.
+std::optional<std::vector<Dim>> derived_dims(const Value& x, Derivations& derivations);
+
 /// A tensor that depends on shapes and constants alone.
 struct ShapeArithmetic {
-  struct Element {
-    bool changes = false;    // With the shapes.
-    std::optional<Dim> dim;  // For an integer that changes as a dim does.
-  };
-  Tensor value;  // For the shapes at hand.
-  std::vector<Element> elements;
+  Tensor value;               // For the shapes at hand.
+  std::vector<bool> changes;  // For each element, whether it does with the shapes.
 };
 
-/// Specialises no symbol, but may guard comparisons. Gives nothing if x depends on data, or on a
-/// tensor whose size changes.
-std::optional<ShapeArithmetic> shape_arithmetic(const Value& x);
+/// Gives nothing where `derived_dims` does.
+std::optional<ShapeArithmetic> shape_arithmetic(const Value& x, Derivations& derivations);
 
 /// Whether some input's content, and not just its shape, goes into x.
 bool depends_on_data(const Value& x);

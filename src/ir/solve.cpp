@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
+#include <ranges>
+#include <set>
+#include <utility>
 
 #include "ir/polynomial.h"
-#include "support/hash.h"
 
 namespace ingot::ir {
 namespace {
 
 using Relation = Symbols::Relation;
-using Box = std::span<const Interval>;
 
 /// `replace` may give what stands for an atom. The parts of other quotients are searched too.
 Dim replace_atoms(const Dim& dim, const std::function<std::optional<Dim>(const Atom&)>& replace) {
@@ -58,153 +58,161 @@ void for_each_symbol(const Dim& dim, const Visit& visit) {
   });
 }
 
-/// Holds every 64-bit integer, and products of them do not wrap.
-using Wide = long double;
-constexpr Wide kEndless = std::numeric_limits<Wide>::infinity();
-
-struct Bounds {
-  Wide low = 0;
-  Wide high = 0;
-};
-
-Bounds span_of(std::initializer_list<Wide> values) { return {std::min(values), std::max(values)}; }
-
-Bounds times(const Bounds& a, const Bounds& b) {
-  return span_of({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
+bool holds(const Guard& guard, Bindings point) {
+  return verdict({guard.expression.evaluate(point), guard.relation}, {}) == true;
 }
 
-Bounds bounds_of(const Dim& dim, Box box);
-
-Bounds bounds_of(const Atom& atom, Box box) {
-  if (atom.kind == Atom::Kind::Symbol) {
-    return {static_cast<Wide>(box[atom.id].low), static_cast<Wide>(box[atom.id].high)};
+/// Those nearest to a value come first.
+std::vector<Bounds> parts_of(const Bounds& whole, Wide value) {
+  constexpr Wide kNear = 256;
+  if (value - kNear > whole.low && value + kNear < whole.high) {
+    return {{value - kNear, value + kNear},
+            {value + kNear + 1, whole.high},
+            {whole.low, value - kNear - 1}};
   }
-  const Bounds a = bounds_of(atom.numerator, box);
-  const Bounds b = bounds_of(atom.denominator, box);
-  if (b.low == 0 && b.high == 0) return {};
-  if (b.low <= 0 && b.high >= 0) {
-    const Wide most = std::max(-a.low, a.high);
-    return {-most, most};
-  }
-  const Bounds exact = span_of({a.low / b.low, a.low / b.high, a.high / b.low, a.high / b.high});
-  return {std::floor(exact.low), std::floor(exact.high)};
+  const Wide middle = std::floor((whole.low + whole.high) / 2);
+  const Bounds lower{whole.low, middle};
+  const Bounds upper{middle + 1, whole.high};
+  return value > middle ? std::vector{upper, lower} : std::vector{lower, upper};
 }
 
-Bounds bounds_of(const Dim& dim, Box box) {
-  if (dim.is_static()) return {static_cast<Wide>(dim.hint()), static_cast<Wide>(dim.hint())};
-  Bounds total;
-  for (const Term& term : dim.polynomial()->terms) {
-    Bounds value{static_cast<Wide>(term.coefficient), static_cast<Wide>(term.coefficient)};
-    for (const auto& atom : term.atoms) value = times(value, bounds_of(*atom, box));
-    total = {total.low + value.low, total.high + value.high};
-  }
-  return total;
-}
-
-/// Whether the relation holds for all values within the bounds or for none, if either is so.
-std::optional<bool> verdict(Relation relation, const Bounds& bounds) {
-  if (relation == Relation::Negative || relation == Relation::NonNegative) {
-    if (bounds.low < 0 && bounds.high >= 0) return std::nullopt;
-    return (bounds.high < 0) == (relation == Relation::Negative);
-  }
-  if (bounds.low > 0 || bounds.high < 0) return relation == Relation::NonZero;
-  return bounds.low == bounds.high ? std::optional(relation == Relation::Zero) : std::nullopt;
-}
-
-/// Whether the guards that differ from the last in sign and a constant alone leave it no value.
-/// Bisection would have to walk along all of a boundary such as a < b to see that.
-bool is_contradictory(std::span<const Guard* const> guards) {
-  const Dim& subject = guards.back()->expression;
-  Bounds allowed{-kEndless, kEndless};
-  std::vector<Wide> excluded;
-  for (const Guard* guard : guards) {
-    const bool is_opposite = (guard->expression + subject).is_static();
-    const Dim offset = is_opposite ? guard->expression + subject : subject - guard->expression;
-    if (!offset.is_static()) continue;
-    const auto root = static_cast<Wide>(offset.hint());  // Of the guard's expression.
-    const Wide strict = guard->relation == Relation::Negative ? 1 : 0;
-    const bool is_equation = guard->relation == Relation::Zero;
-    const bool is_upper = (guard->relation == Relation::Negative) != is_opposite;
-    if (guard->relation == Relation::NonZero) {
-      excluded.push_back(root);
-      continue;
-    }
-    if (is_equation || is_upper) allowed.high = std::min(allowed.high, root - strict);
-    if (is_equation || !is_upper) allowed.low = std::max(allowed.low, root + strict);
-  }
-  while (std::ranges::count(excluded, allowed.low) > 0) ++allowed.low;
-  return allowed.low > allowed.high;
-}
-
-/// The guards that share a symbol with the last one, directly or through others, and end in it.
-std::vector<const Guard*> connected(std::span<const Guard> guards, std::vector<bool>& is_involved) {
-  std::vector<const Guard*> found;
-  std::vector<bool> is_taken(guards.size());
-  for (bool has_grown = true; has_grown;) {
-    has_grown = false;
-    for (size_t i = guards.size(); i-- > 0;) {
-      const auto involves = [&](const Atom& atom) {
-        return atom.kind == Atom::Kind::Symbol && is_involved[atom.id];
-      };
-      if (is_taken[i] || !(found.empty() || has_atom(guards[i].expression, involves))) continue;
-      is_taken[i] = has_grown = true;
-      found.push_back(&guards[i]);
-      for_each_symbol(guards[i].expression, [&](int id) { is_involved[id] = true; });
-    }
-  }
-  std::ranges::reverse(found);
-  return found;
-}
-
-/// Halves the box until all guards hold in it.
-class Bisection {
+/// Finds a point for a few guards. Goes through the cases of the symbols that are one dim or
+/// another, and of what must not be zero, and then halves the box until a point of it passes.
+class Solver {
  public:
-  Bisection(std::vector<Interval> box, Bindings wanted, int64_t& steps)
-      : box_(std::move(box)), wanted_(wanted), steps_(steps) {}
-
-  bool search(std::span<const Guard* const> guards) {
-    if (--steps_ < 0) return false;
-    std::vector<const Guard*> open;
-    for (const Guard* guard : guards) {
-      const std::optional<bool> holds =
-          verdict(guard->relation, bounds_of(guard->expression, box_));
-      if (holds == false) return false;
-      if (!holds) open.push_back(guard);
+  Solver(const Space& space, int64_t& steps)
+      : space_(space), box_(space.box.begin(), space.box.end()), steps_(steps) {
+    derivation_of_.resize(box_.size());
+    for (const Derivation& derivation : space.derivations) {
+      derivation_of_[derivation.symbol] = &derivation;
     }
-    if (open.empty()) return true;
+  }
 
-    // What failed for some values of the other symbols will fail for the rest of them too.
-    const auto width = [&](int id) { return box_[id].high - box_[id].low; };
-    uint64_t key = 0;
-    int widest = -1;
-    for (const Guard* guard : open) {
-      key = hash_mix(key, reinterpret_cast<uintptr_t>(guard));
-      for_each_symbol(guard->expression, [&](int id) {
-        key = hash_mix(hash_mix(key, box_[id].low), box_[id].high);
-        if (guard == open.back() && (widest < 0 || width(id) > width(widest))) widest = id;
+  /// Sets the symbols that the guards involve.
+  bool solve(const std::vector<Guard>& guards, std::vector<int64_t>& point) {
+    std::set<int> involved;
+    for (const Guard& guard : guards) add_symbols(guard.expression, involved);
+    involved_.assign(involved.begin(), involved.end());
+    std::ranges::copy(space_.box, box_.begin());
+    point_ = point;
+    choose_point();
+    wanted_ = point_;
+    if (!split(guards)) return false;
+    point = point_;
+    return true;
+  }
+
+ private:
+  /// With those that they are derived from.
+  void add_symbols(const Dim& dim, std::set<int>& symbols) const {
+    for_each_symbol(dim, [&](int id) {
+      const Derivation* derivation = derivation_of_[id];
+      if (!symbols.insert(id).second || derivation == nullptr) return;
+      const auto add = [&](const Dim& part) { add_symbols(part, symbols); };
+      if (derivation->formula) for_each_dim(*derivation->formula, add);
+      add(derivation->condition);
+      add(derivation->if_negative);
+      add(derivation->otherwise);
+    });
+  }
+
+  /// False if one of the guards fails in all of the box. Drops those that hold there.
+  bool may_hold(std::vector<Guard>& guards) {
+    bool fails = --steps_ < 0;
+    std::erase_if(guards, [&](const Guard& guard) {
+      const std::optional<bool> answer = verdict(guard, box_);
+      fails |= answer == false;
+      return answer.has_value();
+    });
+    return !fails && !are_contradictory(guards, box_);
+  }
+
+  bool split(std::vector<Guard> guards) {
+    if (!may_hold(guards)) return false;
+    int last_choice = -1;
+    for (const Guard& guard : guards) {
+      for_each_symbol(guard.expression, [&](int id) {
+        const Derivation* derivation = derivation_of_[id];
+        if (derivation != nullptr && !derivation->formula) last_choice = std::max(last_choice, id);
       });
     }
-    if (!tried_.insert(key).second) return false;
+    if (last_choice >= 0) return split_choice(guards, *derivation_of_[last_choice]);
 
-    const Interval whole = box_[widest];
-    const int64_t middle = whole.low + width(widest) / 2;
-    std::array<Interval, 2> halves = {{{whole.low, middle}, {middle + 1, whole.high}}};
-    if (wanted_[widest] > middle) std::swap(halves[0], halves[1]);
-    for (const Interval& half : halves) {
-      box_[widest] = half;
-      if (search(open)) return true;
+    Equations equations;
+    for (const auto& [expression, relation] : guards) {
+      if (relation == Relation::Zero) equations.add(equations.simplify(expression));
+    }
+    const auto unequal = std::ranges::find(guards, Relation::NonZero, &Guard::relation);
+    if (unequal == guards.end()) return bisect(guards);
+    const Dim subject = unequal->expression;
+    if (equations.simplify(subject).is(0)) return false;
+    const bool prefers_negative = subject.evaluate(wanted_) < 0;
+    return std::ranges::any_of(std::array{prefers_negative, !prefers_negative}, [&](bool below) {
+      *unequal = {below ? subject : -subject, Relation::Negative};
+      return split(guards);
+    });
+  }
+
+  bool split_choice(const std::vector<Guard>& guards, const Derivation& choice) {
+    const bool prefers_negative = choice.condition.evaluate(wanted_) < 0;
+    return std::ranges::any_of(std::array{prefers_negative, !prefers_negative}, [&](bool below) {
+      const auto settle = [&](const Atom& atom) {
+        const bool is_it =
+            atom.kind == Atom::Kind::Symbol && std::cmp_equal(atom.id, choice.symbol);
+        return is_it ? std::optional(below ? choice.if_negative : choice.otherwise) : std::nullopt;
+      };
+      std::vector<Guard> settled = {
+          {choice.condition, below ? Relation::Negative : Relation::NonNegative}};
+      for (const auto& [expression, relation] : guards) {
+        settled.push_back({replace_atoms(expression, settle), relation});
+      }
+      return split(std::move(settled));
+    });
+  }
+
+  /// The wanted point, or the nearest one in the box. Also brings derived symbols' bounds in line.
+  void choose_point() {
+    for (const int id : involved_) {
+      if (const Derivation* derivation = derivation_of_[id]) {
+        box_[id] = bounds_of(*derivation, box_);
+        point_[id] = derivation->evaluate(point_);
+      } else {
+        point_[id] = static_cast<int64_t>(
+            std::clamp(static_cast<Wide>(space_.wanted[id]), box_[id].low, box_[id].high));
+      }
+    }
+  }
+
+  bool bisect(std::vector<Guard> guards) {
+    choose_point();
+    if (!may_hold(guards)) return false;
+    const auto failing =
+        std::ranges::find_if(guards, [&](const Guard& guard) { return !holds(guard, point_); });
+    if (failing == guards.end()) return true;
+
+    std::set<int> symbols;
+    add_symbols(failing->expression, symbols);
+    const int widest = std::ranges::max(symbols, {}, [&](int id) {
+      return derivation_of_[id] != nullptr ? -1 : box_[id].high - box_[id].low;
+    });
+    const Bounds whole = box_[widest];
+    if (whole.low == whole.high) return false;  // The guard's value has wrapped.
+    for (const Bounds& part : parts_of(whole, static_cast<Wide>(point_[widest]))) {
+      box_[widest] = part;
+      if (bisect(guards)) return true;
     }
     box_[widest] = whole;
+    choose_point();
     return false;
   }
 
-  int64_t value(size_t id) const { return std::clamp(wanted_[id], box_[id].low, box_[id].high); }
-
- private:
-  std::vector<Interval> box_;
-  Bindings wanted_;
+  const Space& space_;
+  std::vector<Bounds> box_;
   int64_t& steps_;
-  std::unordered_set<uint64_t> tried_;
+  std::vector<const Derivation*> derivation_of_;
+  std::vector<int> involved_;
+  std::vector<int64_t> point_;
+  std::vector<int64_t> wanted_;  // With its derived symbols.
 };
 
 }  // namespace
@@ -215,14 +223,33 @@ Dim substitute(const Dim& dim, std::span<const Dim> terms) {
   });
 }
 
+Derivation substitute(const Derivation& derivation, std::span<const Dim> terms) {
+  const auto replace = [&](const Dim& dim) { return substitute(dim, terms); };
+  return {derivation.symbol, derivation.formula ? with_dims(derivation.formula, replace) : nullptr,
+          replace(derivation.condition), replace(derivation.if_negative),
+          replace(derivation.otherwise)};
+}
+
 Guard negation(const Guard& guard) {
   constexpr std::array kOpposites = {Relation::NonZero, Relation::Zero, Relation::NonNegative,
                                      Relation::Negative};
   return {guard.expression, kOpposites.at(static_cast<size_t>(guard.relation))};
 }
 
-bool always_holds(const Guard& guard, std::span<const Interval> box) {
-  return verdict(guard.relation, bounds_of(guard.expression, box)) == true;
+Bounds bounds_of(const Derivation& derivation, Box box) {
+  if (derivation.formula) {
+    return bounds_of(*derivation.formula, [&](const Dim& dim) { return bounds_of(dim, box); });
+  }
+  const Bounds a = bounds_of(derivation.if_negative, box);
+  const Bounds b = bounds_of(derivation.otherwise, box);
+  if (const auto is_negative = verdict({derivation.condition, Relation::Negative}, box)) {
+    return *is_negative ? a : b;
+  }
+  const Dim difference = derivation.if_negative - derivation.otherwise;
+  const bool is_smaller = same(derivation.condition, difference);
+  const bool is_larger = same(derivation.condition, -difference);
+  return {is_larger ? std::max(a.low, b.low) : std::min(a.low, b.low),
+          is_smaller ? std::min(a.high, b.high) : std::max(a.high, b.high)};
 }
 
 Dim Equations::simplify(const Dim& dim) const {
@@ -247,16 +274,20 @@ void Equations::add(const Dim& zero) {
   }
 }
 
-bool satisfy(std::span<const Guard> guards, std::span<const Interval> box, Bindings wanted,
-             std::vector<int64_t>& point, int64_t& steps) {
-  std::vector<bool> is_involved(box.size());
-  const std::vector<const Guard*> relevant = connected(guards, is_involved);
-  Bisection bisection({box.begin(), box.end()}, wanted, steps);
-  if (is_contradictory(relevant) || !bisection.search(relevant)) return false;
-  for (size_t id = 0; id < box.size(); ++id) {
-    if (is_involved[id]) point[id] = bisection.value(id);
+bool satisfy(std::span<const Guard> guards, const Space& space, std::vector<int64_t>& point,
+             int64_t& steps) {
+  // Most guards have nothing to do with the matter, so one is taken on only once it is in the way.
+  Solver solver(space, steps);
+  std::vector<Guard> taken;
+  while (true) {
+    for (const Derivation& each : space.derivations) point[each.symbol] = each.evaluate(point);
+    const auto latest_first = guards | std::views::reverse;
+    const auto failing =
+        std::ranges::find_if(latest_first, [&](const Guard& each) { return !holds(each, point); });
+    if (failing == latest_first.end()) return true;
+    taken.push_back(*failing);
+    if (!solver.solve(taken, point)) return false;
   }
-  return true;
 }
 
 }  // namespace ingot::ir

@@ -1,25 +1,18 @@
 #pragma once
 
-#include <functional>
+#include "ir/bounds.h"
+#include "ir/derivations.h"
 
-#include "ir/dim.h"
-
-/// Reasoning about guards over whole ranges of shapes.
+/// Finding shapes that pass guards.
 namespace ingot::ir {
-
-using Guard = Symbols::Guard;
-
-struct Interval {
-  int64_t low = 0;
-  int64_t high = 0;  // Included.
-};
 
 /// The dim, with `terms[i]` in place of symbol i.
 Dim substitute(const Dim& dim, std::span<const Dim> terms);
+Derivation substitute(const Derivation& derivation, std::span<const Dim> terms);
 
 Guard negation(const Guard& guard);
-/// Whether the guard holds wherever each symbol lies in its interval. May err toward no.
-bool always_holds(const Guard& guard, std::span<const Interval> box);
+/// Encloses a derived symbol's values.
+Bounds bounds_of(const Derivation& derivation, Box box);
 
 /// Equations, by which later dims are simplified: once a == b is known, a * c - b * c is 0.
 class Equations {
@@ -32,10 +25,18 @@ class Equations {
   std::vector<std::pair<uint64_t, Dim>> replacements_;  // By the hash of an atom.
 };
 
-/// Moves `point`, at which all guards but the last hold, to where that one holds too. It stays in
-/// the box, and near `wanted`. False if there is no such place, or none was found in `steps`,
-/// which counts down.
-bool satisfy(std::span<const Guard> guards, std::span<const Interval> box, Bindings wanted,
-             std::vector<int64_t>& point, int64_t& steps);
+/// The values that some symbols can take.
+struct Space {
+  Box box;
+  /// By ascending symbol.
+  std::span<const Derivation> derivations;
+  Bindings wanted;
+};
+
+/// Moves `point` to where all guards hold, changing few of its symbols, and those to values near
+/// the wanted ones. False if there is no such place, or none was found in `steps`, which counts
+/// down.
+bool satisfy(std::span<const Guard> guards, const Space& space, std::vector<int64_t>& point,
+             int64_t& steps);
 
 }  // namespace ingot::ir

@@ -14,7 +14,8 @@ constexpr int64_t kExactInFloat = int64_t{1} << 24;
 
 class Arithmetic {
  public:
-  explicit Arithmetic(bool may_guard) : may_guard_(may_guard) {}
+  Arithmetic(bool may_guard, Derivations* derivations)
+      : may_guard_(may_guard), derivations_(derivations) {}
 
   Result apply(ScalarOp op, const Number& a, const Number& b, DType dtype) const {
     using enum ScalarOp;
@@ -49,8 +50,10 @@ class Arithmetic {
       case Rem:
         return remainder(x, y, common);
       case Min:
+        if (derives(common)) return Number{derivations_->smaller(x, y)};
         return choose(is_less(y, x), b, a);
       case Max:
+        if (derives(common)) return Number{derivations_->larger(x, y)};
         return choose(is_less(x, y), b, a);
       case Equal:
         return truth(is_equal(x, y), true);
@@ -74,6 +77,8 @@ class Arithmetic {
   }
 
  private:
+  bool derives(const Dim& denominator) const { return derivations_ && denominator.is(1); }
+
   std::optional<bool> is_less(const Dim& a, const Dim& b) const {
     const bool is_plain = is_nonnegative(a - b) || is_nonnegative(b - a - 1);
     return is_plain || may_guard_ ? std::optional(a < b) : std::nullopt;
@@ -116,6 +121,7 @@ class Arithmetic {
   }
 
   bool may_guard_;
+  Derivations* derivations_;
 };
 
 }  // namespace
@@ -133,11 +139,10 @@ std::optional<SymbolicNumber> symbolic_float(double value) {
 }
 
 std::optional<SymbolicNumber> symbolic_map(ScalarOp op, std::span<const SymbolicNumber> operands,
-                                           DType dtype, bool may_guard) {
-  if (operands[0].is_opaque) return std::nullopt;
+                                           DType dtype, bool may_guard, Derivations* derivations) {
   if (op == ScalarOp::Select) return operands[operands[0].numerator.is(0) ? 2 : 1];
-  if (operands.back().is_opaque) return std::nullopt;
-  const Arithmetic arithmetic(may_guard);
+  if (operands[0].formula || operands.back().formula) return std::nullopt;
+  const Arithmetic arithmetic(may_guard, derivations);
   const Result result =
       arithmetic.apply(op, operands[0], operands.size() > 1 ? operands[1] : Number{}, dtype);
   return result && arithmetic.fits(*result, dtype) ? result : std::nullopt;

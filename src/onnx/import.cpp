@@ -9,7 +9,7 @@ Importer::Importer(Model model)
     : model_(std::move(model)), program_(std::make_shared<const Program>(prepare(model_))) {}
 
 std::optional<std::vector<ir::Value>> Importer::lower(std::span<const ir::Value> inputs,
-                                                      Derivations& derivations) const {
+                                                      ir::Derivations& derivations) const {
   std::vector<Item> items;
   for (const Value& input : inputs) {
     items.push_back(widened(input, program_->input_types.at(items.size())));

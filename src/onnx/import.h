@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/derivations.h"
 #include "ir/graph.h"
-#include "onnx/derivations.h"
 #include "onnx/model.h"
 
 namespace ingot::onnx {
@@ -21,7 +21,7 @@ class Importer {
   /// Gives nothing if some size or branch depends on the content of a tensor: such a call runs in
   /// stages (`onnx/stage.h`). Throws ModelError, naming the node, if the shapes do not fit.
   std::optional<std::vector<ir::Value>> lower(std::span<const ir::Value> inputs,
-                                              Derivations& derivations) const;
+                                              ir::Derivations& derivations) const;
 
   const Program& program() const { return *program_; }
 

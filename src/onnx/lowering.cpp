@@ -2,6 +2,8 @@
 
 #include <ingot/error.h>
 
+#include <utility>
+
 #include "ir/fold.h"
 #include "onnx/operators.h"
 #include "onnx/ops/convert.h"
@@ -10,7 +12,7 @@
 namespace ingot::onnx {
 namespace {
 
-constexpr int kMaxRank = 16;
+constexpr size_t kMaxRank = 16;
 
 ElementType inherited_type(const Op& op, DType dtype) {
   for (size_t i = 0; i < op.input_count(); ++i) {
@@ -19,10 +21,10 @@ ElementType inherited_type(const Op& op, DType dtype) {
   return element_type(dtype);
 }
 
-void check_size(const Value& x) {
-  if (x->rank() > kMaxRank) fail("its result has more than {} axes", kMaxRank);
+void check_size(const Shape& shape) {
+  if (shape.size() > kMaxRank) fail("its result has more than {} axes", kMaxRank);
   std::vector<int64_t> extents;
-  for (const Dim& extent : x->shape) extents.push_back(extent.hint());
+  for (const Dim& extent : shape) extents.push_back(extent.hint());
   try {
     checked_count(extents);
   } catch (const ModelError&) {
@@ -36,17 +38,28 @@ const Item& Lowering::get(Variable variable) {
   static const Item kNothing;
   if (variable == kAbsent) return kNothing;
   if (const Item& constant = program_.constants[variable]; constant.tensor) return constant;
-  if (const auto found = items_.find(variable); found != items_.end()) return found->second;
-  return items_[variable] = recall_(variable);
+  const auto found = items_.find(variable);
+  if (found == items_.end()) return items_[variable] = recall_(variable);
+  Item& item = found->second;
+  if (const auto fill = std::exchange(item.fill, nullptr)) {
+    const ir::OriginScope scope(fill->origin);
+    item.tensor = broadcast(fill->value, fill->shape);
+  }
+  return item;
+}
+
+const Fill* Lowering::unused_fill(Variable variable) const {
+  const auto found = items_.find(variable);
+  return found == items_.end() ? nullptr : found->second.fill.get();
 }
 
 std::optional<std::vector<Dim>> Lowering::known_dims(const Value& x) {
-  if (auto dims = derivations_.dims_of(x)) return dims;
+  if (auto dims = ir::derived_dims(x, derivations_)) return dims;
   return ir::known_dims(x);
 }
 
 Value Lowering::entropy() {
-  if (!recall_) throw NeedsHost{};
+  if (!is_stage()) throw NeedsHost{};
   return get(program_.entropy).tensor;
 }
 
@@ -60,8 +73,9 @@ void Lowering::lower(const Step& step, bool may_recall) {
       if (!op.wants(i)) continue;
       if (i >= results.size()) fail("it has no output {}", i);
       Item& result = results[i];
+      if (result.fill) check_size(result.fill->shape);
       if (result.tensor) {
-        check_size(result.tensor);
+        check_size(result.tensor->shape);
         if (result.type == ElementType::Undefined) {
           result.type = inherited_type(op, result.tensor->dtype);
         }

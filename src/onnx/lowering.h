@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "onnx/derivations.h"
+#include "ir/derivations.h"
 #include "onnx/op.h"
 
 namespace ingot::onnx {
@@ -13,11 +13,14 @@ class Lowering {
   /// Gives a variable that an earlier stage has set.
   using Recall = std::function<Item(Variable)>;
 
-  Lowering(const Program& program, Derivations& derivations, Recall recall = nullptr)
+  Lowering(const Program& program, ir::Derivations& derivations, Recall recall = nullptr)
       : program_(program), derivations_(derivations), recall_(std::move(recall)) {}
 
   /// The elements of an integer or Bool tensor, unless they depend on data.
   std::optional<std::vector<Dim>> known_dims(const Value& x);
+
+  ir::Derivations& derivations() const { return derivations_; }
+  bool is_stage() const { return recall_ != nullptr; }
 
   /// `Program::entropy`. Only stages have it, so outside one this throws NeedsHost.
   Value entropy();
@@ -25,6 +28,8 @@ class Lowering {
   size_t step_count() const { return step_count_; }
 
   const Item& get(Variable variable);
+  /// Null unless the variable is a fill that nothing has asked to `get`.
+  const Fill* unused_fill(Variable variable) const;
   /// Whether `get` has the answer without asking an earlier stage.
   bool has(Variable variable) const {
     return variable == kAbsent || program_.constants[variable].tensor || items_.contains(variable);
@@ -40,7 +45,7 @@ class Lowering {
 
  private:
   const Program& program_;
-  Derivations& derivations_;
+  ir::Derivations& derivations_;
   Recall recall_;
   std::unordered_map<Variable, Item> items_;
   size_t step_count_ = 0;

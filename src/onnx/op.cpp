@@ -88,12 +88,12 @@ std::vector<Dim> Op::dims(size_t input, std::string_view attribute) {
   return has(input) ? dims(input) : ir::to_shape(integers(attribute));
 }
 
-Dim Op::measure(const Value& scalar) {
+Dim Op::measure(const Value& scalar, std::optional<Dim> most) {
   const size_t key = next_key_++;
   if (const Value& earlier = memory(key).tensor) return ir::known_dims(earlier).value()[0];
   if (const auto known = lowering_.known_dims(scalar)) return known->at(0);
   memory(key) = scalar;
-  throw NeedsContent{memory_, {scalar}};
+  throw NeedsContent{memory_, {scalar}, std::move(most)};
 }
 
 Value Op::keep(const Value& x) {

@@ -19,6 +19,8 @@ struct NeedsContent {
   std::vector<Item> memory;
   /// Those of `memory` to read.
   std::vector<Value> wanted;
+  /// If what is wanted is a count, the most that it can be.
+  std::optional<Dim> most;
 };
 
 /// Stops the lowering of an If or a Loop whose subgraph must be run from the host.
@@ -69,7 +71,8 @@ class Op {
 
   /// The value of an integer scalar that the operator has computed. The operator runs again from
   /// its start once that is known, so it must make its calls of `measure` and `keep` in one order.
-  Dim measure(const Value& scalar);
+  /// A count says the `most` that it can be.
+  Dim measure(const Value& scalar, std::optional<Dim> most = std::nullopt);
   /// Saves computing x again after a later `measure`.
   Value keep(const Value& x);
 

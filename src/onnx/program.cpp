@@ -10,6 +10,7 @@
 #include "onnx/operators.h"
 #include "onnx/ops/convert.h"
 #include "onnx/sizes.h"
+#include "onnx/strands.h"
 
 namespace ingot::onnx {
 namespace {
@@ -120,22 +121,16 @@ class Preparer {
     for (const Function& function : model.functions) {
       functions_[{qualified(function.domain, function.name), function.overload}] = &function;
     }
-    program_.entropy = add_variable("entropy");
+    program_.entropy = program_.add_variable("entropy");
     program_.main = block(model.graph, {.opsets = &model.opsets});
   }
 
   Program take() { return std::move(program_); }
 
  private:
-  Variable add_variable(const std::string& name) {
-    program_.names.push_back(name);
-    program_.constants.emplace_back();
-    return static_cast<Variable>(program_.names.size() - 1);
-  }
-
   Variable define(Scope& scope, const std::string& name) {
     if (name.empty()) return kAbsent;
-    const Variable variable = add_variable(name);
+    const Variable variable = program_.add_variable(name);
     if (!scope.variables.emplace(name, variable).second) fail("'{}' is defined twice", name);
     return variable;
   }
@@ -154,6 +149,7 @@ class Preparer {
     std::vector<Step> steps;
     block.outputs = add_nodes(graph, scope, steps);
     block.steps = sort_and_prune(std::move(steps), block.outputs);
+    trace_strands(block, program_);
     trace_sizes(block.steps, sizes_);
 
     std::set<Variable> used(block.outputs.begin(), block.outputs.end());
@@ -209,7 +205,7 @@ class Preparer {
       fail("{}: {}", step.title(), error.what());
     }
     step.needs = step.inputs;
-    step.memory = add_variable(step.origin->name);
+    step.memory = program_.add_variable(step.origin->name);
     add_blocks(step, scope);
     if (op_type == "Loop") describe_loop(step);
     steps.push_back(std::move(step));
@@ -276,15 +272,15 @@ class Preparer {
     Block batch{.captures = body.captures};
     const std::string& name = loop.origin->name;
     for (const Variable input : body.inputs) {
-      batch.inputs.push_back(add_variable(std::string(program_.names[input])));
+      batch.inputs.push_back(program_.add_variable(program_.names[input]));
     }
     while (batch.outputs.size() < body.outputs.size() + 2)
-      batch.outputs.push_back(add_variable(name));
+      batch.outputs.push_back(program_.add_variable(name));
     Step step{.op = find_operator("ingot.LoopBatch"),
               .inputs = batch.inputs,
               .outputs = batch.outputs,
               .needs = batch.inputs,
-              .memory = add_variable(name),
+              .memory = program_.add_variable(name),
               .blocks = loop.blocks,
               .origin = loop.origin,
               .only_grows = loop.only_grows};
@@ -338,6 +334,13 @@ void check_is_plain_tensor(const ValueInfo& info, std::string_view role) {
 }
 
 }  // namespace
+
+Variable Program::add_variable(std::string name) {
+  names.push_back(std::move(name));
+  constants.emplace_back();
+  strands.push_back(kAbsent);
+  return static_cast<Variable>(names.size() - 1);
+}
 
 const Block& Step::block(std::string_view name) const {
   const auto found = blocks.find(name);

@@ -7,6 +7,13 @@
 /// that no output needs dropped.
 namespace ingot::onnx {
 
+/// A tensor of one value. To build it is to guard whether it is empty, which a Concat can spare.
+struct Fill {
+  ir::Value value;
+  ir::Shape shape;
+  std::shared_ptr<const ir::Origin> origin;
+};
+
 /// What a name stands for during lowering: a tensor, a sequence, or nothing (an empty optional).
 struct Item {
   /// Never F16 or BF16, which are widened to F32.
@@ -15,6 +22,8 @@ struct Item {
   /// held in the same way.
   ElementType type = ElementType::Undefined;
   std::optional<std::vector<Item>> sequence;
+  /// Stands for the tensor until `Lowering::get` builds that.
+  std::shared_ptr<const Fill> fill;
 
   Item() = default;
   // NOLINTNEXTLINE(google-explicit-constructor)
@@ -69,6 +78,8 @@ struct Block {
   std::vector<Step> steps;
   /// The variables of enclosing graphs that it uses.
   std::vector<Variable> captures;
+  /// How many strands a stage takes on, unless its first step has more. See `onnx/strands.h`.
+  size_t most_strands = SIZE_MAX;
 };
 
 struct Program {
@@ -79,6 +90,10 @@ struct Program {
   // By variable.
   std::vector<std::string> names;
   std::vector<Item> constants;
+  /// Each is named by the memory of the step that starts it.
+  std::vector<Variable> strands;
+
+  Variable add_variable(std::string name);
 };
 
 /// Throws ModelError for an invalid graph, or with the list of all unsupported operators.

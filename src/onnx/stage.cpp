@@ -1,11 +1,11 @@
 #include "onnx/stage.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "ir/elements.h"
 #include "ir/fold.h"
-
 #include "ir/solve.h"
 #include "onnx/lowering.h"
 #include "onnx/operators.h"
@@ -27,7 +27,7 @@ uint64_t free_bits(const std::vector<Dim>& dims) {
 }
 
 void add_terms(const Slot& slot, std::vector<Dim>& terms) {
-  for (size_t i = 0; i < slot.numbers().size(); ++i) terms.push_back(slot.term(i));
+  std::ranges::copy(slot.all_terms(), std::back_inserter(terms));
   for (const Slot& element : slot.elements) add_terms(element, terms);
 }
 
@@ -54,17 +54,28 @@ struct Survey {
   }
 };
 
+Survey survey_of(std::span<const Variable> uses, const Slots& slots) {
+  Survey survey;
+  for (const Variable variable : uses) survey.add(slots[variable]);
+  return survey;
+}
+
 class StageBuilder {
  public:
-  StageBuilder(Stage& stage, const Program& program, const Slots& slots)
+  /// Says of a positive integer, by its place among all numbers, whether to rely on that.
+  using IsCount = std::function<bool(size_t)>;
+
+  StageBuilder(Stage& stage, const Program& program, const Slots& slots, IsCount is_count)
       : stage_(stage),
         program_(program),
         slots_(slots),
+        is_count_(std::move(is_count)),
         lowering_(program, stage.derivations,
                   [this](Variable variable) { return recall(variable); }) {}
 
   void build(const Progress& progress) {
     const Block& block = *progress.block;
+    most_strands_ = block.most_strands;
     std::vector<bool> done = progress.done;
     for (size_t i = 0; i < block.steps.size(); ++i) done[i] = done[i] || advance(block.steps[i]);
     if (waiting_.empty()) {
@@ -94,8 +105,9 @@ class StageBuilder {
     constexpr int64_t kLargestCount = int64_t{1} << 31;
     std::vector<Dim> dims;
     for (const int64_t value : slot.numbers()) {
-      const bool is_count =
-          slot.kind == Kind::Stored || (may_count && value > 0 && value < kLargestCount);
+      const size_t place = stage_.symbols->size() - stage_.derivations.all().size();
+      const bool is_count = slot.kind == Kind::Stored ||
+                            (may_count && value > 0 && value < kLargestCount && is_count_(place));
       const Dim symbol =
           stage_.symbols->add(name + "[" + std::to_string(dims.size()) + "]", value,
                               is_count ? ir::Symbols::Range::Extent : ir::Symbols::Range::Value);
@@ -147,25 +159,42 @@ class StageBuilder {
       if (missing_.contains(variable)) continue;
       const Value& x = lowering_.get(variable).tensor;
       if (!is_parameter(x) || !ir::depends_on_data(x)) continue;
-      wanted_.insert(x->fingerprint);
+      wanted_.try_emplace(x->fingerprint);
       is_any_unread = true;
     }
     return is_any_unread;
   }
 
+  /// Whether the stage has room for the strands that a step brings in from earlier ones.
+  bool take_on_strands(const Step& step) {
+    std::set<Variable> strands = strands_;
+    const auto add = [&](Variable variable) {
+      if (!lowering_.has(variable)) strands.insert(program_.strands[variable]);
+    };
+    std::ranges::for_each(step.needs, add);
+    if (step.memory != kAbsent && slots_[step.memory].kind != Kind::Nothing) add(step.memory);
+    strands.erase(kAbsent);
+    if (!strands_.empty() && strands.size() > std::max(strands_.size(), most_strands_))
+      return false;
+    strands_ = std::move(strands);
+    return true;
+  }
+
   /// Whether the step is done once the stage has run.
   bool advance(const Step& step) {
     bool is_hosted = false;
-    const bool awaits_sizes = want_sizes(step) && step.computes_size;
-    if (!awaits_sizes &&
-        std::ranges::none_of(step.needs, [&](Variable need) { return missing_.contains(need); })) {
+    const bool is_ready =
+        std::ranges::none_of(step.needs, [&](Variable need) { return missing_.contains(need); });
+    const bool has_room = !is_ready || take_on_strands(step);
+    const bool awaits_sizes = has_room && want_sizes(step) && step.computes_size;
+    if (is_ready && has_room && !awaits_sizes) {
       try {
         if (only_passes_sequence_on(step)) throw NeedsHost{};
         lowering_.lower(step, true);
         std::ranges::copy(step.outputs, std::back_inserter(computed_));
         return true;
       } catch (NeedsContent& stop) {
-        for (const Value& x : stop.wanted) wanted_.insert(x->fingerprint);
+        for (const Value& x : stop.wanted) wanted_[x->fingerprint] = stop.most;
         memories_.emplace_back(step.memory, Item(std::move(stop.memory)));
       } catch (const NeedsHost&) {
         if (!step.blocks.empty() && step.op->name != "If" && step.op->name != "Loop") {
@@ -266,15 +295,16 @@ class StageBuilder {
     if (x->is_constant) return {Slot::of_constant(type, x)};
     if (!is_float(x->dtype) && std::ranges::all_of(x->shape, &Dim::is_static) &&
         (x->size().hint() <= kMaxIntegers || x->is<ir::prim::Dims>())) {
-      if (auto values = stage_.derivations.dims_of(x)) {
+      if (auto values = ir::derived_dims(x, stage_.derivations)) {
         return {{Kind::Integers, type, {}, free_bits(*values)}, x->shape, *values};
       }
     }
     recipe = stored_recipe(x, type);
     recipe.is_read = recipe.source && wanted_.contains(x->fingerprint) &&
                      (may_read_floats || !is_float(x->dtype));
-    if (recipe.is_read && std::ranges::count(stage_.reads, recipe.source) == 0) {
-      stage_.reads.push_back(recipe.source.value());
+    if (recipe.is_read &&
+        std::ranges::count(stage_.reads, recipe.source, &Stage::Read::source) == 0) {
+      stage_.reads.push_back({recipe.source.value(), wanted_[x->fingerprint]});
     }
     return recipe;
   }
@@ -282,16 +312,19 @@ class StageBuilder {
   Stage& stage_;
   const Program& program_;
   const Slots& slots_;
+  IsCount is_count_;
   Lowering lowering_;
   Survey survey_;
 
+  size_t most_strands_ = 0;
+  std::set<Variable> strands_;
   std::vector<Variable> computed_;
   /// The steps that are stopped, hosted or behind such a one, and their outputs.
   std::vector<const Step*> waiting_;
   std::unordered_set<Variable> missing_;
   std::vector<std::pair<Variable, Item>> memories_;
   // By fingerprint.
-  std::unordered_set<uint64_t> wanted_;
+  std::unordered_map<uint64_t, std::optional<Dim>> wanted_;  // With `Read::most`.
   std::unordered_map<uint64_t, size_t> sources_;
 };
 
@@ -345,13 +378,37 @@ Slot Recipe::follow(const Outcome& outcome) const {
   return result;
 }
 
-void Stage::lower(const Program& program, const Progress& progress, const Slots& slots) {
-  StageBuilder(*this, program, slots).build(progress);
+void Stage::lower(const Program& program, const Progress& progress, const Slots& slots,
+                  bool is_general) {
+  const auto build = [&](const StageBuilder::IsCount& is_count) {
+    *this = Stage();
+    derivations = ir::Derivations(symbols, is_general);
+    StageBuilder(*this, program, slots, is_count).build(progress);
+  };
+  // Knowing that an integer is positive makes better kernels. A general stage relies on that only
+  // where a first lowering shows that it could not serve a zero anyway.
+  std::vector<size_t> positive;
+  build([&](size_t place) {
+    positive.push_back(place);
+    return !is_general;
+  });
+  if (!is_general) return;
+  const Survey survey = survey_of(uses, slots);
+  std::erase_if(positive, [&](size_t place) {
+    std::vector<int64_t> bindings = survey.arguments.bindings;
+    bindings[place] = 0;
+    return derivations.complete(bindings) && symbols->admits(bindings);
+  });
+  if (positive.empty()) return;
+  build([&](size_t place) { return std::ranges::binary_search(positive, place); });
+}
+
+bool Stage::suits(const Slots& slots) const {
+  return survey_of(uses, slots).signature == signature;
 }
 
 std::optional<Stage::Arguments> Stage::bind(const Slots& slots) const {
-  Survey survey;
-  for (const Variable variable : uses) survey.add(slots[variable]);
+  Survey survey = survey_of(uses, slots);
   std::vector<int64_t>& bindings = survey.arguments.bindings;
   if (survey.signature != signature || !derivations.complete(bindings) ||
       !symbols->admits(bindings)) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ir/derivations.h"
 #include "ir/graph.h"
-#include "onnx/derivations.h"
 #include "onnx/program.h"
 
 /// Lowering in stages, for models in which sizes or branches depend on the content of tensors.
@@ -31,6 +31,7 @@ struct Slot {
   std::span<const int64_t> numbers() const;
   /// A number, or its term if it has one.
   ir::Dim term(size_t position) const;
+  std::vector<ir::Dim> all_terms() const { return terms.empty() ? ir::to_shape(numbers()) : terms; }
 
   static constexpr uint64_t kAllFree = ~uint64_t{0};
   /// Integers that may all change.
@@ -79,24 +80,31 @@ struct Recipe {
 
 struct Stage {
   /// Lowers what can be of the steps that are not done. Throws ModelError, and then the symbols'
-  /// guards say which slots it would fail for.
-  void lower(const Program& program, const Progress& progress, const Slots& slots);
+  /// guards say which slots it would fail for. `Derivations` says what `is_general` means.
+  void lower(const Program& program, const Progress& progress, const Slots& slots, bool is_general);
 
   struct Arguments {
     std::vector<int64_t> bindings;
     std::vector<Tensor> inputs;
   };
+  /// Whether the slots have the kinds, types and ranks that it was lowered for.
+  bool suits(const Slots& slots) const;
   /// Nothing if the stage does not serve these slots.
   std::optional<Arguments> bind(const Slots& slots) const;
   /// The terms of the symbols that are not derived.
   std::vector<ir::Dim> terms(const Slots& slots) const;
 
   std::shared_ptr<ir::Symbols> symbols = std::make_shared<ir::Symbols>();
-  Derivations derivations{symbols};
+  ir::Derivations derivations{symbols};
   /// May have no outputs.
   ir::Graph graph;
-  /// The sources that the host reads after the graph has run.
-  std::vector<size_t> reads;
+  /// A source that the host reads after the graph has run.
+  struct Read {
+    size_t source = 0;
+    /// If it is a count, the most that it can be.
+    std::optional<ir::Dim> most;
+  };
+  std::vector<Read> reads;
   std::vector<std::pair<Variable, Recipe>> definitions;
   /// The steps to run from the host after that: If, Loop, and those that only pass a sequence on.
   std::vector<const Step*> hosted;

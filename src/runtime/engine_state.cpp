@@ -95,12 +95,31 @@ EngineState::EngineState(std::shared_ptr<const onnx::Importer> importer, Setting
 EngineState::~EngineState() = default;
 
 void EngineState::prepare() {
-  const auto current = program();
-  for (const InputShapes& shapes : settings_.tuned_shapes) current->prepare(shapes);
+  std::vector<Rehearsal> rehearsals = prepare(*program());
+  has_prepared_profiles_ = !rehearsals.empty();
+  if (has_prepared_profiles_) settings_.rehearsals = std::move(rehearsals);
+}
+
+std::vector<Rehearsal> EngineState::prepare(Program& program) const {
+  for (const InputShapes& shapes : settings_.tuned_shapes) program.prepare(shapes);
+  std::vector<Rehearsal> rehearsals;
   for (const Profile& profile : settings_.profiles.value_or(std::vector<Profile>())) {
-    current->prepare(profile);
+    const size_t i = rehearsals.size();
+    const bool is_known = settings_.rehearsals && i < settings_.rehearsals->size();
+    rehearsals.push_back(
+        program.prepare(profile, is_known ? &(*settings_.rehearsals)[i] : nullptr));
   }
   release_pages(placement_.mapping);
+  return rehearsals;
+}
+
+void EngineState::prepare_replacement(Program& program) const {
+  if (!has_prepared_profiles_) return;
+  try {
+    prepare(program);
+  } catch (const OutOfMemory& error) {
+    log::warning("in FP32, some calls within the profile will compile: {}", error.what());
+  }
 }
 
 void EngineState::note_check(Accuracy accuracy, std::vector<float> magnitudes) {
@@ -128,6 +147,7 @@ void EngineState::install(Widening widening) {
   FloatTypes types(settings_.precision, settings_.pins, std::move(widening));
   if (has_bf16) types.fit_to_cpu();
   auto program = make_program(importer_, std::move(types));
+  prepare_replacement(*program);
   const std::scoped_lock lock(mutex_);
   program_.swap(program);
   current_ = program_.get();
@@ -188,6 +208,7 @@ std::shared_ptr<Program> EngineState::program_for_strays(std::span<const Tensor>
     unrounded_ =
         make_program(std::make_shared<onnx::Importer>(without_rounding(importer_->model())),
                      FloatTypes(settings_.precision, settings_.pins, {.everything = true}));
+    prepare_replacement(*unrounded_);
   }
   return unrounded_;
 }

@@ -80,6 +80,9 @@ class EngineState {
   void install(Widening widening);
   std::shared_ptr<Program> make_program(std::shared_ptr<const onnx::Importer> importer,
                                         FloatTypes types) const;
+  std::vector<Rehearsal> prepare(Program& program) const;
+  /// The call that needs a wider program has to compile, but later ones within a profile must not.
+  void prepare_replacement(Program& program) const;
 
   std::shared_ptr<const onnx::Importer> importer_;
   Settings settings_;
@@ -95,6 +98,7 @@ class EngineState {
   std::shared_ptr<Program> unrounded_;
   int widenings_ = 0;
   bool may_widen_ = true;
+  bool has_prepared_profiles_ = false;
 
   mutable std::mutex mutex_;
   std::shared_ptr<Program> program_;

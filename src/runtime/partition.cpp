@@ -11,8 +11,6 @@
 namespace ingot::runtime {
 namespace {
 
-constexpr size_t kMostShapes = 16;
-
 struct Run {
   bool is_disabled = false;
   std::vector<onnx::Node> nodes;
@@ -131,24 +129,33 @@ Partition::Partition(const onnx::Model& model, std::shared_ptr<plan::Backend> ba
   std::ranges::reverse(segments_);
 }
 
-std::shared_ptr<Program> Partition::program_for(Segment& segment, std::span<const Tensor> inputs) {
-  const InputShapes shapes = shapes_of(inputs);
+std::shared_ptr<Program> Partition::program_for(Segment& segment, std::vector<Pattern> inputs) {
+  const auto is_alike = [](const Pattern& a, const Pattern& b) {
+    return a.first == b.first && a.second.size() == b.second.size();
+  };
   const std::scoped_lock lock(mutex_);
-  if (const auto found = segment.programs.find(shapes); found != segment.programs.end()) {
-    return found->second;
+  for (const Variant& variant : segment.variants) {
+    if (!std::ranges::equal(variant.inputs, inputs, is_alike)) continue;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      Shape& shape = inputs[i].second;
+      std::ranges::transform(shape, variant.inputs[i].second, shape.begin(),
+                             [](int64_t own, int64_t known) { return own == known ? own : -1; });
+    }
+    if (inputs == variant.inputs) return variant.program;
   }
   onnx::Model model = segment.model;
   for (size_t i = 0; i < inputs.size(); ++i) {
     onnx::ValueInfo& input = model.graph.inputs[i];
-    input.type = onnx::element_type(inputs[i].dtype());
+    input.type = onnx::element_type(inputs[i].first);
     input.shape.emplace();
-    for (const int64_t extent : shapes[i]) input.shape->push_back({extent});
+    for (const int64_t extent : inputs[i].second) {
+      input.shape->push_back({extent < 0 ? std::nullopt : std::optional(extent)});
+    }
   }
   auto program = std::make_shared<Program>(
       std::make_shared<onnx::Importer>(std::move(model)), segment.is_disabled ? host_ : backend_,
       segment.is_disabled ? FloatTypes(Settings()) : types_, Program::Options{workspace_size_});
-  if (segment.programs.size() == kMostShapes) segment.programs.clear();
-  return segment.programs[shapes] = std::move(program);
+  return segment.variants.emplace_back(std::move(inputs), std::move(program)).program;
 }
 
 Tensor Partition::move_to(Device device, const Tensor& tensor, plan::Stream& stream) const {
@@ -166,10 +173,12 @@ StagedRunner::Result Partition::run(plan::Stream& stream, std::span<const Tensor
   for (Segment& segment : segments_) {
     plan::Backend& backend = segment.is_disabled ? *host_ : *backend_;
     std::vector<Tensor> operands;
+    std::vector<Pattern> patterns;
     for (const onnx::ValueInfo& input : segment.model.graph.inputs) {
       operands.push_back(move_to(backend.device(), values.at(input.name), stream));
+      patterns.emplace_back(operands.back().dtype(), operands.back().shape());
     }
-    const auto program = program_for(segment, operands);
+    const auto program = program_for(segment, std::move(patterns));
     const StagedRunner::Result part = run_program(
         *program, backend, segment.is_disabled && host_stream ? *host_stream : stream, operands);
     if (part.outputs.empty() || part.faults.bad_index ||
@@ -184,6 +193,32 @@ StagedRunner::Result Partition::run(plan::Stream& stream, std::span<const Tensor
   StagedRunner::Result result;
   for (const onnx::ValueInfo& output : outputs_) result.outputs.push_back(values.at(output.name));
   return result;
+}
+
+std::optional<std::vector<TrialOutput>> Partition::rehearse(Trial& trial,
+                                                            std::span<const ir::Shape> terms) {
+  std::map<std::string, TrialOutput> values;
+  for (size_t i = 0; i < terms.size(); ++i) {
+    values[inputs_[i].name] = {onnx::storage_type(inputs_[i].type), terms[i]};
+  }
+  for (Segment& segment : segments_) {
+    std::vector<ir::Shape> operands;
+    std::vector<Pattern> patterns;
+    for (const onnx::ValueInfo& input : segment.model.graph.inputs) {
+      const TrialOutput& value = values.at(input.name);
+      operands.push_back(value.shape);
+      Shape& extents = patterns.emplace_back(value.dtype, Shape()).second;
+      for (const ir::Dim& term : value.shape)
+        extents.push_back(term.is_static() ? term.hint() : -1);
+    }
+    const auto part = program_for(segment, std::move(patterns))->rehearse(trial, operands);
+    if (!part) return std::nullopt;
+    for (size_t i = 0; i < part->size(); ++i)
+      values[segment.model.graph.outputs[i].name] = (*part)[i];
+  }
+  std::vector<TrialOutput> outputs;
+  for (const onnx::ValueInfo& output : outputs_) outputs.push_back(values.at(output.name));
+  return outputs;
 }
 
 }  // namespace ingot::runtime

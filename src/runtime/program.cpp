@@ -64,9 +64,12 @@ std::string describe_shapes(std::span<const TensorInfo> inputs, std::span<const 
   return all;
 }
 
-/// False if the model must run in stages.
+/// False if the model must run in stages. `ir::Derivations` says what `is_general` means.
 bool lower_into(Lowering& lowering, const onnx::Importer& importer,
-                std::span<const TensorInfo> inputs, std::span<const Shape> shapes) {
+                std::span<const TensorInfo> inputs, std::span<const Shape> shapes,
+                bool is_general = false) {
+  lowering = {};
+  lowering.derivations = ir::Derivations(lowering.symbols, is_general);
   // Axes of one name need not be equal, but where they are, one symbol makes a better plan.
   std::map<std::pair<std::string, int64_t>, std::pair<int, ir::Dim>> known;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -76,8 +79,7 @@ bool lower_into(Lowering& lowering, const onnx::Importer& importer,
     std::vector<int>& symbols = lowering.symbol_of_axis.emplace_back(shape.size(), -1);
     for (size_t a = 0; a < shape.size(); ++a) {
       if (input.has_rank && !input.shape[a].is_free()) continue;
-      const std::string name =
-          input.has_rank ? input.shape[a].name : fmt::format("{}_{}", input.name, a);
+      const std::string name = axis_name(input, a);
       const auto [entry, is_new] = known.try_emplace({name, shapes[i][a]});
       if (is_new) {
         entry->second.first = static_cast<int>(lowering.symbols->size());
@@ -104,32 +106,17 @@ void check_shapes(std::span<const TensorInfo> inputs, std::span<const Shape> sha
   for (size_t i = 0; i < shapes.size(); ++i) check_shape(inputs[i], shapes[i]);
 }
 
-/// Axes of different inputs that have one name and one range are taken to be equal. Some exporters
-/// give all free axes one name, so those of one input are not.
-std::vector<ir::Shape> choose_shapes(Trial& trial, std::span<const TensorInfo> inputs,
-                                     const Profile& profile) {
-  std::map<std::tuple<std::string, int, int64_t, int64_t>, ir::Dim> chosen;
-  std::vector<ir::Shape> shapes;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    ir::Shape& shape = shapes.emplace_back();
-    std::map<std::string, int> repeats;
-    for (size_t a = 0; a < profile.best[i].size(); ++a) {
-      const std::string name =
-          inputs[i].has_rank ? inputs[i].shape[a].name : fmt::format("{}_{}", inputs[i].name, a);
-      const ir::Interval range{profile.low[i].at(a), profile.high[i].at(a)};
-      if (range.low > range.high) throw ModelError("a profile does not ascend");
-      const auto [entry, is_new] =
-          chosen.try_emplace({name, repeats[name]++, range.low, range.high});
-      if (is_new) entry->second = trial.choose(range, profile.best[i][a]);
-      shape.push_back(entry->second);
-    }
+InputShapes hints_of(std::span<const ir::Shape> terms) {
+  InputShapes shapes;
+  for (const ir::Shape& shape : terms) {
+    std::ranges::transform(shape, std::back_inserter(shapes.emplace_back()), &ir::Dim::hint);
   }
   return shapes;
 }
 
-/// Guards a trial's choices as `Plan::bindings_for` checks shapes.
-void follow(Trial& trial, const Lowering& lowering, std::span<const ir::Shape> shapes,
-            ir::Bindings bindings) {
+/// Guards a trial's choices as `Plan::bindings_for` checks shapes. Gives its symbols' terms.
+std::vector<ir::Dim> follow(Trial& trial, const Lowering& lowering,
+                            std::span<const ir::Shape> shapes) {
   std::vector<ir::Dim> terms;
   for (size_t i = 0; i < lowering.symbol_of_axis.size(); ++i) {
     for (size_t a = 0; a < shapes[i].size(); ++a) {
@@ -138,7 +125,7 @@ void follow(Trial& trial, const Lowering& lowering, std::span<const ir::Shape> s
       if (symbol >= 0) (shapes[i][a] - terms[symbol]).specialize();
     }
   }
-  trial.follow(*lowering.symbols, lowering.derivations, std::move(terms), bindings);
+  return trial.follow(*lowering.symbols, lowering.derivations, std::move(terms));
 }
 
 }  // namespace
@@ -219,8 +206,11 @@ Program::~Program() = default;
 
 StagedRunner::Result Program::start_staged(plan::Stream& stream, StagePool& pool,
                                            std::span<const Tensor> inputs) const {
-  return partition_ ? partition_->run(stream, inputs)
-                    : stages_.start(stream, pool, inputs, types_.may_use(DType::F16));
+  StagedRunner::Result result =
+      partition_ ? partition_->run(stream, inputs)
+                 : stages_.start(stream, pool, inputs, types_.may_use(DType::F16));
+  if (result.has_compiled) note_compilation(shapes_of(inputs));
+  return result;
 }
 
 StagedRunner::Result Program::run_staged(plan::Stream& stream,
@@ -244,7 +234,10 @@ Call Program::bind(std::span<const Shape> shapes) {
     const std::scoped_lock lock(compiling_);
     bound = find(shapes, /*stays=*/false);
     Lowering lowering;
-    if (!bound) bound = add_plan(lowering, shapes, /*stays=*/false);
+    if (!bound) {
+      bound = add_plan(lowering, shapes, /*stays=*/false, has_many_plans());
+      if (bound->plan->executable) note_compilation(shapes);
+    }
   }
   Call call = bound->plan->call(shapes, std::move(bound->bindings));
   // A plan also serves shapes larger than those that it was made for.
@@ -258,46 +251,91 @@ void Program::prepare(std::span<const Shape> shapes) {
   check_shapes(inputs_, shapes);
   const std::scoped_lock lock(compiling_);
   Lowering lowering;
-  if (!partition_) add_plan(lowering, shapes, /*stays=*/true);
+  if (!partition_) add_plan(lowering, shapes, /*stays=*/true, /*is_general=*/false);
 }
 
-void Program::prepare(const Profile& profile) {
+Rehearsal Program::prepare(const Profile& profile, const Rehearsal* earlier) {
   for (const InputShapes* shapes : {&profile.low, &profile.best, &profile.high}) {
     check_shapes(inputs_, *shapes);
   }
-  std::optional<std::string> shortfall = "it has --disable-ops";
-  if (!partition_) {
-    const std::scoped_lock lock(compiling_);
-    shortfall = rehearse([&](Trial& trial) { attempt(trial, profile); });
-  }
+  std::unique_lock compiling(compiling_);
+  const AxisGroups groups = equal_axes(profile);
+  Rehearsal found = runtime::rehearse(
+      [&](Trial& trial) { rehearse(trial, choose_shapes(trial, profile, groups)); }, earlier);
+  compiling.unlock();
   // The model need not take every shape in between, but it must take these.
   bind(profile.low);
   bind(profile.high);
-  if (shortfall) {
-    log::warning("some calls within the profile will still compile, since {}", *shortfall);
+  if (!found.shortfall.empty()) {
+    log::warning("some calls within the profile will still compile, since {}", found.shortfall);
+  } else {
+    const std::scoped_lock lock(plans_mutex_);
+    profiles_.push_back(profile);
   }
+  return found;
 }
 
-void Program::attempt(Trial& trial, const Profile& profile) {
+AxisGroups Program::equal_axes(const Profile& profile) {
+  return find_equal_axes(inputs_, profile, [&](Trial& trial, std::span<const ir::Shape> terms) {
+    if (partition_) return partition_->rehearse(trial, terms).has_value();
+    // With a name for each axis, no two share a symbol.
+    std::vector<TensorInfo> renamed = inputs_;
+    size_t count = 0;
+    for (TensorInfo& input : renamed) {
+      for (Axis& axis : input.shape) axis.name = std::to_string(count++);
+    }
+    Lowering lowering;
+    if (!lower_into(lowering, *importer_, renamed, hints_of(terms))) {
+      return stages_.rehearse(trial, terms).has_value();
+    }
+    follow(trial, lowering, terms);
+    trial.reach(*lowering.symbols);
+    return true;
+  });
+}
+
+std::optional<std::vector<TrialOutput>> Program::rehearse(Trial& trial,
+                                                          std::span<const ir::Shape> terms) {
   InterruptionScope::check();
-  const std::vector<ir::Shape> terms = choose_shapes(trial, inputs_, profile);
-  InputShapes shapes;
-  for (const ir::Shape& shape : terms) {
-    std::ranges::transform(shape, std::back_inserter(shapes.emplace_back()), &ir::Dim::hint);
-  }
-  std::optional<BoundPlan> bound = find(shapes, /*stays=*/true);
+  if (partition_) return partition_->rehearse(trial, terms);
+  const InputShapes shapes = hints_of(terms);
+  std::optional<BoundPlan> bound = find(shapes, /*stays=*/true, trial.preferred_plan());
   Lowering lowering;
   try {
-    if (!bound) bound = add_plan(lowering, shapes, /*stays=*/true);
+    if (!bound) bound = add_plan(lowering, shapes, /*stays=*/true, has_many_plans());
   } catch (const InputError&) {
-    return follow(trial, lowering, terms, lowering.symbols->hints());
+    follow(trial, lowering, terms);
+    return std::nullopt;
   }
-  follow(trial, bound->plan->lowering, terms, bound->bindings);
-  trial.reach(*bound->plan->lowering.symbols);
-  if (bound->plan->is_staged) stages_.rehearse(trial, terms);
+  const Plan& plan = *bound->plan;
+  const std::vector<ir::Dim> symbols = follow(trial, plan.lowering, terms);
+  trial.reach(*plan.lowering.symbols);
+  if (plan.is_staged) return stages_.rehearse(trial, terms);
+  std::vector<TrialOutput> outputs;
+  for (const ir::Shape& shape : plan.output_shapes) {
+    TrialOutput& output = outputs.emplace_back(plan.output_types[outputs.size()]);
+    for (const ir::Dim& extent : shape) output.shape.push_back(ir::substitute(extent, symbols));
+  }
+  return outputs;
 }
 
-std::optional<Program::BoundPlan> Program::find(std::span<const Shape> shapes, bool stays) {
+void Program::note_compilation(std::span<const Shape> shapes) const {
+  std::unique_lock lock(plans_mutex_);
+  const auto has_shapes = [&](const Profile& profile) { return is_within(shapes, profile); };
+  if (std::erase_if(profiles_, has_shapes) == 0) return;
+  lock.unlock();
+  log::warning("a call on {} had to compile, although a profile spans those shapes",
+               describe_shapes(inputs_, shapes));
+}
+
+bool Program::has_many_plans() {
+  constexpr size_t kMostSpecialPlans = 8;
+  const std::scoped_lock lock(plans_mutex_);
+  return plans_.size() >= kMostSpecialPlans;
+}
+
+std::optional<Program::BoundPlan> Program::find(std::span<const Shape> shapes, bool stays,
+                                                const ir::Symbols* preferred) {
   const std::scoped_lock lock(plans_mutex_);
   auto best = plans_.end();
   std::vector<int64_t> best_bindings;
@@ -308,6 +346,7 @@ std::optional<Program::BoundPlan> Program::find(std::span<const Shape> shapes, b
     // The hints break ties, so that the order of earlier calls does not.
     const ir::Bindings hints = cached->plan->lowering.symbols->hints();
     std::pair rank(distance(*bindings, hints), std::vector(hints.begin(), hints.end()));
+    if (cached->plan->lowering.symbols.get() == preferred) rank.first = -1;
     if (best != plans_.end() && rank >= best_rank) continue;
     std::tie(best, best_bindings, best_rank) = std::tuple(cached, std::move(*bindings), rank);
   }
@@ -317,11 +356,15 @@ std::optional<Program::BoundPlan> Program::find(std::span<const Shape> shapes, b
   return BoundPlan{best->plan, std::move(best_bindings)};
 }
 
-Program::BoundPlan Program::add_plan(Lowering& lowering, std::span<const Shape> shapes,
-                                     bool stays) {
+Program::BoundPlan Program::add_plan(Lowering& lowering, std::span<const Shape> shapes, bool stays,
+                                     bool is_general) {
   Stopwatch watch;
   const auto plan = std::make_shared<Plan>();
-  plan->is_staged = !lower_into(lowering, *importer_, inputs_, shapes);
+  plan->is_staged = !lower_into(lowering, *importer_, inputs_, shapes, is_general);
+  // Such a plan has no kernels, so it may as well serve all the shapes that it can.
+  if (plan->is_staged && !is_general) {
+    plan->is_staged = !lower_into(lowering, *importer_, inputs_, shapes, /*is_general=*/true);
+  }
   log::debug("lowered for {} in {:.0f} ms", describe_shapes(inputs_, shapes), watch.lap());
 
   ir::Graph graph = std::exchange(lowering.graph, {});

@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 
+#include "runtime/profile_axes.h"
 #include "runtime/selectors.h"
 #include "runtime/stages.h"
 
@@ -19,7 +20,7 @@ void dump_plan(const plan::Schedule& schedule);
 /// A model lowered for some input shapes, with a symbol for each free axis.
 struct Lowering {
   std::shared_ptr<ir::Symbols> symbols = std::make_shared<ir::Symbols>();
-  onnx::Derivations derivations{symbols};
+  ir::Derivations derivations{symbols};
   /// For each axis of each input: its symbol, or -1 if it is fixed.
   std::vector<std::vector<int>> symbol_of_axis;
   ir::Graph graph;
@@ -63,8 +64,11 @@ class Program {
   Call bind(std::span<const Shape> shapes);
   /// Makes a plan that is tuned for just these shapes, and stays.
   void prepare(std::span<const Shape> shapes);
-  /// Sees that plans for all of its shapes exist and stay, or warns that they cannot.
-  void prepare(const Profile& profile);
+  /// Sees that plans for all of its shapes exist and stay, or warns that they cannot. That is quick
+  /// given what an `earlier` call found for a program like this one.
+  Rehearsal prepare(const Profile& profile, const Rehearsal* earlier);
+  /// As `StagedRunner::rehearse`, for a model with or without stages.
+  std::optional<std::vector<TrialOutput>> rehearse(Trial& trial, std::span<const ir::Shape> terms);
 
   /// As `StagedRunner::start`, but with disabled ops an output may also be on the host.
   StagedRunner::Result start_staged(plan::Stream& stream, StagePool& pool,
@@ -94,10 +98,15 @@ class Program {
     bool stays = false;
   };
 
-  std::optional<BoundPlan> find(std::span<const Shape> shapes, bool stays);
+  std::optional<BoundPlan> find(std::span<const Shape> shapes, bool stays,
+                                const ir::Symbols* preferred = nullptr);
   /// If it throws, `lowering` has the guards that led there.
-  BoundPlan add_plan(Lowering& lowering, std::span<const Shape> shapes, bool stays);
-  void attempt(Trial& trial, const Profile& profile);
+  BoundPlan add_plan(Lowering& lowering, std::span<const Shape> shapes, bool stays,
+                     bool is_general);
+  bool has_many_plans();
+  AxisGroups equal_axes(const Profile& profile);
+  /// Warns, once, if a call on these shapes should not have compiled.
+  void note_compilation(std::span<const Shape> shapes) const;
   std::shared_ptr<const plan::Executable> compile(const ir::Graph& graph, ir::Bindings hints) const;
 
   std::shared_ptr<const onnx::Importer> importer_;
@@ -110,7 +119,9 @@ class Program {
 
   /// Separate, so that known shapes keep running while a new one compiles.
   std::mutex compiling_;
-  std::mutex plans_mutex_;
+  mutable std::mutex plans_mutex_;
+  /// Those that are fully prepared, until a call within one has compiled.
+  mutable std::vector<Profile> profiles_;
   std::list<CachedPlan> plans_;  // The most recently used first.
 };
 

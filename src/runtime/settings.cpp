@@ -30,6 +30,8 @@ namespace runtime {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Profile, low, best, high)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputRange, input, low, high, least_magnitude)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TrialScript, values, plans)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rehearsal, trials, digest, shortfall)
 
 namespace {
 
@@ -73,6 +75,7 @@ void for_each_field(S& settings, Visit visit) {
   visit("outputs", settings.outputs);
   visit("tuned_shapes", settings.tuned_shapes);
   visit("profiles", settings.profiles);
+  visit("rehearsals", settings.rehearsals);
   visit("example_shapes", settings.example_shapes);
   visit("vision", settings.vision);
   visit("built_for", settings.built_for);

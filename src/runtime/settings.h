@@ -16,6 +16,24 @@ struct Profile {
   InputShapes high;
 };
 
+/// What it takes to repeat a trial. See `runtime/rehearsal.h`.
+struct TrialScript {
+  /// Of its first symbols.
+  std::vector<int64_t> values;
+  /// The first plans that it meets, numbered as the search has met them.
+  std::vector<size_t> plans;
+};
+
+/// What the search of one profile has found.
+struct Rehearsal {
+  /// Those that met something new.
+  std::vector<TrialScript> trials;
+  /// Of the guards of the plans that they met.
+  uint64_t digest = 0;
+  /// Why some calls will still compile, if any will.
+  std::string shortfall;
+};
+
 /// The layers that run in FP32 whatever the options say.
 struct Widening {
   bool everything = false;
@@ -56,6 +74,8 @@ struct Settings {
   std::vector<InputShapes> tuned_shapes;
   /// All their shapes get plans. Older files lack them.
   std::optional<std::vector<Profile>> profiles;
+  /// One for each profile. Older files lack them.
+  std::optional<std::vector<Rehearsal>> rehearsals;
   /// Shapes that the model is known to take.
   std::optional<InputShapes> example_shapes;
 

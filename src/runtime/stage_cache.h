@@ -24,20 +24,34 @@ struct BoundStage {
 /// others the most recently used. Safe from many threads.
 class StageCache {
  public:
-  std::optional<BoundStage> find(uint64_t point, const onnx::Slots& slots, bool stays) {
+  /// Gives the `preferred` stage if that serves, and else the oldest that does. So a stage that is
+  /// added never changes the way of a call that had one.
+  std::optional<BoundStage> find(uint64_t point, const onnx::Slots& slots, bool stays,
+                                 const ir::Symbols* preferred) {
     const std::scoped_lock lock(mutex_);
     const auto found = points_.find(point);
     if (found == points_.end()) return std::nullopt;
-    std::vector<Variant>& variants = found->second;
-    for (auto variant = variants.begin(); variant != variants.end(); ++variant) {
-      if (auto arguments = variant->compiled->stage.bind(slots)) {
-        variant->stays |= stays;
-        variant->last_used = ++clock_;
-        std::rotate(variants.begin(), variant, variant + 1);
-        return BoundStage{variants.front().compiled, std::move(*arguments)};
+    for (const bool takes_any : {false, true}) {
+      for (Variant& variant : found->second) {
+        const onnx::Stage& stage = variant.compiled->stage;
+        if (!takes_any && stage.symbols.get() != preferred) continue;
+        if (auto arguments = stage.bind(slots)) {
+          variant.stays |= stays;
+          variant.last_used = ++clock_;
+          return BoundStage{variant.compiled, std::move(*arguments)};
+        }
       }
     }
     return std::nullopt;
+  }
+
+  /// How many stages take slots of this structure, whatever their numbers.
+  size_t count_alike(uint64_t point, const onnx::Slots& slots) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = points_.find(point);
+    if (found == points_.end()) return 0;
+    return std::ranges::count_if(
+        found->second, [&](const Variant& each) { return each.compiled->stage.suits(slots); });
   }
 
   void insert(uint64_t point, std::shared_ptr<const CompiledStage> compiled, bool stays) {
@@ -45,7 +59,7 @@ class StageCache {
     constexpr size_t kMostInAll = 1024;
     const std::scoped_lock lock(mutex_);
     std::vector<Variant>& variants = points_[point];
-    variants.insert(variants.begin(), {std::move(compiled), stays, ++clock_});
+    variants.push_back({std::move(compiled), stays, ++clock_});
     std::vector<uint64_t> uses;
     add_passing_uses(variants, uses);
     if (uses.size() <= kMostAtOnePoint) {
@@ -74,7 +88,7 @@ class StageCache {
   }
 
   std::mutex mutex_;
-  std::unordered_map<uint64_t, std::vector<Variant>> points_;  // The most recently used first.
+  std::unordered_map<uint64_t, std::vector<Variant>> points_;  // The oldest first.
   uint64_t clock_ = 0;
 };
 

@@ -146,6 +146,7 @@ class LoopRun {
   Slot run_round() {
     const StageRun::Counts before = run_.counts_;
     std::vector<Slot> inputs = {number(round_), yes_};
+    if (late_round_) set_terms(inputs[0], {*late_round_});
     inputs.insert(inputs.end(), state_.begin(), state_.end());
     const std::vector<Slot> outputs = run_.run_block(layout_.body, std::move(inputs));
     advance(std::span(outputs).subspan(1), 1, /*are_stacked=*/false);
@@ -238,7 +239,7 @@ class LoopRun {
     shape[0] = height.hint();
     result.tensor = run_.allocate(result.tensor.dtype(), shape);
     if (run_.trial_ != nullptr) {
-      if (result.terms.empty()) result.terms = ir::to_shape(shape);
+      result.terms = parts[0].all_terms();
       result.terms[0] = height;
       return result;
     }
@@ -253,18 +254,70 @@ class LoopRun {
   // Trials.
 
   void rehearse(const ir::Dim& rounds) {
+    std::vector<Slot> before;
     while (goes_on_ && round_ < kVariedRounds && round_ < rounds) {
+      before = state_;
       const Slot condition = run_round();
       goes_on_ = round_ < rounds && run_.integer(condition) != 0;
+      if (suits_batches_ && is_counted_ && round_ + kBatchRounds <= rounds) break;
     }
     if (!goes_on_ || round_ >= rounds) return;
+    // Up to here, loops differ in whether they come to a batch, and whether a round follows that.
+    const bool is_short = rounds <= kRoundsBeforeLookingAhead + kBatchRounds + 1;
+    const int64_t end = is_short ? rounds.specialize() : std::min(rounds.hint(), kTrialRounds);
+    const std::vector<Slot> early = state_;
+    const int64_t early_round = round_;
     const bool was_choosing = std::exchange(run_.is_choosing_, false);
-    run_until(rounds > kTrialRounds ? kTrialRounds : rounds.hint());
+    run_until(end);
     run_.is_choosing_ = was_choosing;
+    if (was_choosing && goes_on_ && !is_short)
+      LoopRun(*this).try_late_round(rounds, before, early, early_round);
   }
 
-  /// A trial has cut the loop short, so whatever grew in it might have come to anything. Numbers
-  /// that are equal now are taken to stay so.
+  /// Runs a round whose number is a choice, since a body may change its course at any time.
+  /// `before` and `early` are the states around the last varied round. What has since grown as it
+  /// did then is taken to go on so.
+  void try_late_round(const ir::Dim& rounds, const std::vector<Slot>& before,
+                      const std::vector<Slot>& early, int64_t early_round) {
+    const bool is_endless = rounds.is_static() && rounds.hint() > StageRun::kLargestChoice;
+    const ir::Dim round = is_endless ? run_.guess(early_round, StageRun::kLargestChoice, round_)
+                                     : run_.trial_->choose(early_round, rounds - 1, round_);
+    std::map<int64_t, ir::Dim> guesses;
+    for (size_t i = 0; i < state_.size(); ++i) {
+      std::vector<ir::Dim> terms = state_[i].all_terms();
+      const std::vector<ir::Dim> second = before[i].all_terms();
+      const std::vector<ir::Dim> third = early[i].all_terms();
+      if (terms.empty() || state_[i].kind != before[i].kind || terms.size() != second.size() ||
+          terms.size() != third.size()) {
+        continue;
+      }
+      for (size_t at = 0; at < terms.size(); ++at) {
+        const ir::Dim growth = third[at] - second[at];
+        terms[at] = same(terms[at], third[at] + growth * (round_ - early_round))
+                        ? third[at] + growth * (round - early_round)
+                        : guess_like(terms[at].hint(), guesses);
+      }
+      set_terms(state_[i], std::move(terms));
+    }
+    round_ = round.hint();
+    if (suits_batches_ && round + kBatchRounds <= rounds) LoopRun(*this).run_batch();
+    late_round_ = round;
+    run_round();
+    // That one may have changed the state's structure.
+    late_round_ = round + 1;
+    if (*late_round_ < rounds) run_round();
+  }
+
+  /// Numbers that are equal now are taken to stay so.
+  ir::Dim guess_like(int64_t value, std::map<int64_t, ir::Dim>& guesses) {
+    if (!guesses.contains(value)) {
+      guesses[value] =
+          run_.guess(std::min<int64_t>(value, 1), std::max(value, StageRun::kLargestChoice), value);
+    }
+    return guesses[value];
+  }
+
+  /// A trial has cut the loop short, so whatever grew in it might have come to anything.
   void generalize(std::vector<Slot>& results, const std::vector<Slot>& first_state,
                   const ir::Dim& rounds) {
     if (!run_.is_choosing_) return;
@@ -281,11 +334,7 @@ class LoopRun {
         const bool has_changed = is_joined ? at == 0 && value > 0
                                            : first.size() == numbers.size() && first[at] != value &&
                                                  first_state[i].kind == results[i].kind;
-        if (has_changed && !chosen.contains(value)) {
-          chosen[value] = run_.trial_->choose(
-              {std::min<int64_t>(value, 1), std::max(value, StageRun::kLargestChoice)}, value);
-        }
-        terms.push_back(has_changed ? chosen[value] : results[i].term(at));
+        terms.push_back(has_changed ? guess_like(value, chosen) : results[i].term(at));
       }
       set_terms(results[i], std::move(terms));
     }
@@ -309,6 +358,8 @@ class LoopRun {
   bool has_given_up_batches_ = false;
   /// `round_` on the device, as the latest batch has left it.
   std::optional<Slot> counter_;
+  /// In a trial, what `round_` stands for.
+  std::optional<ir::Dim> late_round_;
 };
 
 std::vector<Slot> StageRun::run_loop(const onnx::Step& step) { return LoopRun(*this, step).run(); }

@@ -58,8 +58,7 @@ StageRun::StageRun(StageResources& shared, Trial& trial)
       slots_(program_.names.size()),
       trial_(&trial) {}
 
-std::vector<Tensor> StageRun::run(std::span<const Tensor> inputs,
-                                  std::span<const ir::Shape> terms) {
+std::vector<Slot> StageRun::run(std::span<const Tensor> inputs, std::span<const ir::Shape> terms) {
   std::vector<Slot> slots;
   for (size_t i = 0; i < inputs.size(); ++i) {
     slots.push_back(
@@ -70,10 +69,10 @@ std::vector<Tensor> StageRun::run(std::span<const Tensor> inputs,
     if (pool_->is_overdue()) wait();
     pool_->start_call();
   }
-  std::vector<Tensor> outputs;
-  for (const Slot& output : run_block(program_.main, std::move(slots))) {
-    const Tensor& tensor = output.tensor;
-    outputs.push_back(tensor.size() > 0 ? tensor : allocate(tensor.dtype(), tensor.shape()));
+  std::vector<Slot> outputs = run_block(program_.main, std::move(slots));
+  for (Slot& output : outputs) {
+    Tensor& tensor = output.tensor;
+    if (tensor.size() == 0) tensor = allocate(tensor.dtype(), tensor.shape());
   }
   return outputs;
 }
@@ -100,7 +99,14 @@ Tensor StageRun::download(const Tensor& tensor) {
   return copy;
 }
 
-Slot StageRun::imagine(const Tensor& tensor) {
+ir::Dim StageRun::guess(int64_t low, int64_t high, int64_t usual) {
+  if (!is_choosing_) return usual;
+  ir::Dim choice = trial_->choose(low, high, usual);
+  largest_guess_ = std::max(largest_guess_, std::abs(choice.hint()));
+  return choice;
+}
+
+Slot StageRun::imagine(const Tensor& tensor, const std::optional<ir::Dim>& most) {
   constexpr int64_t kMostChoices = 16;
   constexpr int64_t kUsualSize = 64;
   if (is_float(tensor.dtype()) || tensor.size() > kMostChoices) {
@@ -114,7 +120,11 @@ Slot StageRun::imagine(const Tensor& tensor) {
   std::vector<ir::Dim> terms;
   std::vector<int64_t> values;
   while (std::ssize(terms) < tensor.size()) {
-    terms.push_back(is_choosing_ ? trial_->choose({lowest, largest}, usual) : usual);
+    if (!most) {
+      terms.push_back(guess(lowest, largest, usual));
+    } else {
+      terms.push_back(is_choosing_ ? trial_->choose(0, *most, usual) : *most);
+    }
     values.push_back(terms.back().hint());
   }
   Slot slot = Slot::of_integers(onnx::element_type(tensor.dtype()), tensor.shape(), values);
@@ -123,17 +133,21 @@ Slot StageRun::imagine(const Tensor& tensor) {
 }
 
 /// Gives the contents at the places of their sources, after one wait.
-std::vector<Slot> StageRun::read(std::span<const Tensor> sources, std::span<const size_t> wanted) {
+std::vector<Slot> StageRun::read(std::span<const Tensor> sources,
+                                 std::span<const onnx::Stage::Read> wanted,
+                                 std::span<const ir::Dim> terms) {
   if (wanted.empty()) return {};
   std::vector<Slot> contents(sources.size());
   if (trial_ != nullptr) {
-    for (const size_t source : wanted) contents[source] = imagine(sources[source]);
+    for (const auto& [source, most] : wanted) {
+      contents[source] = imagine(sources[source], most ? ir::substitute(*most, terms) : most);
+    }
     return contents;
   }
   std::vector<Tensor> copies;
-  for (const size_t source : wanted) copies.push_back(download(sources[source]));
+  for (const auto& each : wanted) copies.push_back(download(sources[each.source]));
   wait();
-  for (size_t i = 0; i < wanted.size(); ++i) contents[wanted[i]] = content_of(copies[i]);
+  for (size_t i = 0; i < wanted.size(); ++i) contents[wanted[i].source] = content_of(copies[i]);
   return contents;
 }
 
@@ -145,7 +159,8 @@ Slot StageRun::get(onnx::Variable variable) const {
 
 Slot StageRun::integers(const Slot& slot) {
   if (slot.kind == Kind::Integers) return slot;
-  if (slot.kind == Kind::Stored) return integers(read({&slot.tensor, 1}, std::array{size_t{0}})[0]);
+  if (slot.kind == Kind::Stored)
+    return integers(read({&slot.tensor, 1}, std::array{onnx::Stage::Read()})[0]);
   const Tensor value = host_value(slot);
   return Slot::of_integers(slot.type, value.shape(), ir::to_integers(value));
 }
@@ -196,22 +211,40 @@ BoundStage StageRun::find_stage(const onnx::Progress& progress) {
   const int64_t count = trial_ != nullptr ? 1 : ++shared_.stages_run;
   const int64_t chance = trial_ != nullptr ? 1 : shared_.chance;
   slots_[program_.entropy] = Slot::of_integers(onnx::ElementType::I64, {2}, {{count, chance}});
-  auto found = shared_.stages.find(progress.key, slots_, /*stays=*/trial_ != nullptr);
+  auto found = shared_.stages.find(progress.key, slots_, /*stays=*/trial_ != nullptr,
+                                   trial_ != nullptr ? trial_->preferred_plan() : nullptr);
   return found ? std::move(*found) : add_stage(progress);
 }
 
+/// Sizes that nothing bounds are followed until a tensor is vast: tuning for that takes much
+/// memory.
+void StageRun::refuse_if_vast(const onnx::Stage& stage) const {
+  constexpr int64_t kLargeGuess = int64_t{1} << 16;
+  constexpr int64_t kVast = int64_t{1} << 28;
+  if (largest_guess_ <= kLargeGuess) return;
+  for (const ir::Value& node : ir::topological_order(stage.graph.outputs)) {
+    const ir::Dim size = node->size();
+    if (!size.is_static() && size.hint() >= kVast && size >= kVast) onnx::fail("a tensor is vast");
+  }
+}
+
 BoundStage StageRun::add_stage(const onnx::Progress& progress) {
+  // Most points need one stage, or one more for a loop's later rounds.
+  constexpr size_t kMostSpecialStages = 2;
   const auto compiled = std::make_shared<CompiledStage>();
   onnx::Stage& stage = compiled->stage;
   try {
-    stage.lower(program_, progress, slots_);
+    stage.lower(program_, progress, slots_,
+                shared_.stages.count_alike(progress.key, slots_) >= kMostSpecialStages);
+    refuse_if_vast(stage);
   } catch (const ModelError&) {
     if (trial_ == nullptr) throw;
-    trial_->follow(*stage.symbols, stage.derivations, stage.terms(slots_), stage.symbols->hints());
+    trial_->follow(*stage.symbols, stage.derivations, stage.terms(slots_));
     trial_->fail(hash_mix(progress.key, stage.symbols->guards().size()));
     throw;
   }
   if (!stage.graph.outputs.empty()) {
+    ++counts_.compilations;
     compiled->executable = shared_.compile(stage.graph, stage.symbols->hints());
   }
   stage.symbols->seal();
@@ -228,7 +261,7 @@ std::vector<Slot> StageRun::run_stage(BoundStage bound) {
   const ir::Bindings bindings = bound.arguments.bindings;
   std::vector<ir::Dim> terms;
   if (trial_ != nullptr) {
-    terms = trial_->follow(*stage.symbols, stage.derivations, stage.terms(slots_), bindings);
+    terms = trial_->follow(*stage.symbols, stage.derivations, stage.terms(slots_));
     trial_->reach(*stage.symbols);
   }
   ++counts_.stages;
@@ -252,7 +285,7 @@ std::vector<Slot> StageRun::run_stage(BoundStage bound) {
     stream_->launch(executable, {bindings, std::span(addresses).first(count),
                                  std::span(addresses).subspan(count)});
   }
-  const std::vector<Slot> contents = read(sources, stage.reads);
+  const std::vector<Slot> contents = read(sources, stage.reads, terms);
 
   const onnx::Recipe::Outcome outcome{bindings, terms, sources, contents};
   std::vector<Slot> results;

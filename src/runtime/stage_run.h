@@ -34,21 +34,22 @@ class StageRun {
  public:
   using Slot = onnx::Slot;
 
-  /// The largest size that a trial expects data to decide.
-  static constexpr int64_t kLargestChoice = int64_t{1} << 16;
+  /// The largest size that a trial expects data to decide, if nothing else bounds it.
+  static constexpr int64_t kLargestChoice = INT32_MAX;
 
   StageRun(StageResources& shared, StagePool& pool, plan::Stream& stream, bool stops_on_overflow);
   StageRun(StageResources& shared, Trial& trial);
 
   /// Throws the faults, since what was computed after one cannot be trusted to steer the run.
   /// `terms` is for trials, and has each input's extents.
-  std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const ir::Shape> terms = {});
+  std::vector<Slot> run(std::span<const Tensor> inputs, std::span<const ir::Shape> terms = {});
 
   struct Counts {
     size_t stages = 0;
     size_t kernels = 0;
     size_t draws = 0;  // Stages with random operators.
     size_t waits = 0;
+    size_t compilations = 0;
   };
   const Counts& counts() const { return counts_; }
 
@@ -59,9 +60,13 @@ class StageRun {
   Tensor allocate(DType dtype, std::vector<int64_t> shape);
   /// Complete after `wait`.
   Tensor download(const Tensor& tensor);
-  /// In a trial, what a tensor might hold.
-  Slot imagine(const Tensor& tensor);
-  std::vector<Slot> read(std::span<const Tensor> sources, std::span<const size_t> wanted);
+  /// In a trial, a size that nothing bounds.
+  ir::Dim guess(int64_t low, int64_t high, int64_t usual);
+  /// In a trial, what a tensor might hold. A count says the `most` that it can be.
+  Slot imagine(const Tensor& tensor, const std::optional<ir::Dim>& most);
+  /// `terms` is for trials, and has those of the stage's symbols.
+  std::vector<Slot> read(std::span<const Tensor> sources, std::span<const onnx::Stage::Read> wanted,
+                         std::span<const ir::Dim> terms = {});
 
   Slot get(onnx::Variable variable) const;
   /// The same content, as Integers.
@@ -72,6 +77,7 @@ class StageRun {
   void set_inputs(const onnx::Block& block, std::vector<Slot> inputs);
   std::vector<Slot> run_block(const onnx::Block& block, std::vector<Slot> inputs);
   BoundStage find_stage(const onnx::Progress& progress);
+  void refuse_if_vast(const onnx::Stage& stage) const;
   BoundStage add_stage(const onnx::Progress& progress);
   std::vector<Slot> run_stage(BoundStage bound);
   std::vector<Slot> results_of(const onnx::Step& step);
@@ -90,6 +96,8 @@ class StageRun {
   Trial* trial_ = nullptr;
   /// Unset in the later rounds of a loop, where data is taken to be as usual.
   bool is_choosing_ = true;
+  /// The largest of the sizes that nothing bounds.
+  int64_t largest_guess_ = 0;
 };
 
 }  // namespace ingot::runtime

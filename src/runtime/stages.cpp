@@ -26,17 +26,19 @@ StagedRunner::Result StagedRunner::start(plan::Stream& stream, StagePool& pool,
   StageRun call(*shared_, pool, stream, stops_on_overflow);
   Result result;
   try {
-    result.outputs = call.run(inputs);
+    for (onnx::Slot& output : call.run(inputs)) result.outputs.push_back(std::move(output.tensor));
   } catch (const plan::Faults& faults) {
     result.faults = faults;
   }
   const StageRun::Counts& counts = call.counts();
+  result.has_compiled = counts.compilations > 0;
   log::debug("ran {} stages of {} kernels, with {} waits", counts.stages, counts.kernels,
              counts.waits);
   return result;
 }
 
-void StagedRunner::rehearse(Trial& trial, std::span<const ir::Shape> shapes) const {
+std::optional<std::vector<TrialOutput>> StagedRunner::rehearse(
+    Trial& trial, std::span<const ir::Shape> shapes) const {
   std::vector<Tensor> inputs;
   for (const ir::Shape& shape : shapes) {
     std::vector<int64_t> extents;
@@ -45,12 +47,17 @@ void StagedRunner::rehearse(Trial& trial, std::span<const ir::Shape> shapes) con
                         nullptr);
   }
   try {
-    StageRun(*shared_, trial).run(inputs, shapes);
+    std::vector<TrialOutput> results;
+    for (const onnx::Slot& output : StageRun(*shared_, trial).run(inputs, shapes)) {
+      results.push_back({output.tensor.dtype(), output.all_terms()});
+    }
+    return results;
   } catch (const ModelError& error) {
     log::debug("a trial ends: {}", error.what());
   } catch (const OutOfMemory& error) {
     log::debug("a trial ends: {}", error.what());
   }
+  return std::nullopt;
 }
 
 }  // namespace ingot::runtime

@@ -9,6 +9,13 @@ class StagePool;
 class Trial;
 struct StageResources;
 
+/// An output of a trial of a call.
+struct TrialOutput {
+  DType dtype;
+  /// In terms of the trial's choices.
+  ir::Shape shape;
+};
+
 /// Runs a model in which sizes or branches depend on the content of tensors, as a chain of plain
 /// graphs. Each is compiled when it is first reached, and cached. Safe from many threads.
 class StagedRunner {
@@ -28,6 +35,7 @@ class StagedRunner {
     /// inputs. Absent after a fault.
     std::vector<Tensor> outputs;
     plan::Faults faults;
+    bool has_compiled = false;
   };
 
   /// Takes dense tensors on the back end's device, by position. Waits for the stream only where
@@ -37,7 +45,9 @@ class StagedRunner {
                bool stops_on_overflow) const;
 
   /// Goes through a call on these shapes without running it, and keeps the stages that it meets.
-  void rehearse(Trial& trial, std::span<const ir::Shape> shapes) const;
+  /// Gives nothing if the call fails.
+  std::optional<std::vector<TrialOutput>> rehearse(Trial& trial,
+                                                   std::span<const ir::Shape> shapes) const;
 
  private:
   std::unique_ptr<StageResources> shared_;

@@ -30,7 +30,7 @@ Model small_model() {
 
 std::vector<double> run_on_ones(Model model) {
   const std::vector<ir::Value> inputs = {ir::input(0, DType::F32, {1, 3})};
-  Derivations derivations(std::make_shared<ir::Symbols>());
+  ir::Derivations derivations(std::make_shared<ir::Symbols>());
   const ir::Graph graph{inputs, Importer(std::move(model)).lower(inputs, derivations).value()};
   return ir::to_reals(ir::interpret(graph, {{ir::from_reals(DType::F32, {1, 3}, {{1, 1, 1}})}})[0]);
 }

@@ -336,3 +336,19 @@ def test_what_a_loop_carries_keeps_its_precision(monkeypatch):
     feeds = {"x": np.full((41, 1, 8), 0.25, np.float32), "start": np.full((1, 8), 2048, np.float32)}
     total = build(model, precision="fp16").run(feeds)["total"]
     np.testing.assert_array_equal(total, feeds["start"] + 41 / 4)
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3])
+def test_slices_whose_bounds_come_from_data(step):
+    model = parse(
+        "g (float[n] x, int64[1] a, int64[1] b) => (y) { y = Slice(x, a, b, axes, steps) }",
+        axes=[0],
+        steps=[step],
+    )
+    bounds = np.array([[3], [-9], [-5], [-2], [-1], [0], [1], [5], [9], [2**40], [-(2**40)]])
+    with logged("compiled a stage") as stages:
+        check(
+            model,
+            *({"x": noise(n), "a": a, "b": b} for n in (5, 1) for a in bounds for b in bounds),
+        )
+    assert len(stages) < 12

@@ -126,6 +126,9 @@ Outputs loop(Op& op) {
   Unrolled unrolled(op);
   const std::optional<Dim> rounds =
       op.has(0) ? std::optional(known_or_hosted(op, op[0])) : std::nullopt;
+  const bool serves_all_counts =
+      op.lowering().is_stage() && op.lowering().derivations().is_general();
+  if (rounds && !rounds->is_static() && serves_all_counts) throw NeedsHost{};
   if (rounds && *rounds > (rounds->is_static() ? kMaxRounds : kMaxRoundsFromShapes))
     throw NeedsHost{};
   const size_t step_limit = op.lowering().step_count() + kMaxSteps;

@@ -3,6 +3,7 @@
 
 #include "ir/elements.h"
 #include "ir/fold.h"
+#include "onnx/lowering.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/sampling.h"
 
@@ -170,7 +171,9 @@ void refuse_disputed_scales(const std::vector<AxisChange>& changes) {
 void apply_scales_input(Op& op, const Method& method, std::vector<AxisChange>& changes) {
   const size_t input = op.opset() < 11 ? 1 : 2;
   // The number of taps of an antialiasing filter depends on the scale.
-  const auto known = op.flag("antialias") ? std::nullopt : ir::shape_arithmetic(op[input]);
+  const auto known = op.flag("antialias")
+                         ? std::nullopt
+                         : ir::shape_arithmetic(op[input], op.lowering().derivations());
   if (!known) {
     apply_scales(op, op.reals(input), changes);
     if (method.coordinates == "align_corners" && op.was_read(input))
@@ -179,8 +182,8 @@ void apply_scales_input(Op& op, const Method& method, std::vector<AxisChange>& c
   }
   const Value scales = along(cast(op[input], DType::F32), 0, 1);
   std::vector<Value> changing;
-  for (const auto& element : known->elements) {
-    changing.push_back(element.changes ? pick(scales, 0, changing.size()) : nullptr);
+  for (const bool changes_with_shapes : known->changes) {
+    changing.push_back(changes_with_shapes ? pick(scales, 0, changing.size()) : nullptr);
   }
   apply_scales(op, ir::to_reals(known->value), changes, changing);
 }

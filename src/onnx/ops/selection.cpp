@@ -16,10 +16,7 @@ Value true_positions(Op& op, const Value& mask) {
   const Value ranks = scan(ReduceOp::Sum, cast(flat, DType::I64));
   // The false ones all go to place 0, which is then cut off.
   const Value places = op.keep(select(flat, ranks, number(0)));
-  const Dim count = op.measure(pick(ranks, 0, size - 1));
-  // This tells a rehearsal which counts there can be.
-  if (count < 0 || count > size)
-    fail("it cannot find {} of {} elements", count.hint(), size.hint());
+  const Dim count = op.measure(pick(ranks, 0, size - 1), size);
   return slice(scatter(ir::full({count + 1}, 0, DType::I64), places, ir::iota(size), 0), 0, 1,
                count);
 }

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "onnx/lowering.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/tools.h"
 
@@ -103,7 +105,44 @@ Outputs tile(Op& op) {
   return reshape(broadcast(reshape(x, single), repeated), merged);
 }
 
+/// A Concat between equal fills is a Pad, for which it is all one whether they are empty.
+std::optional<Item> concatenate_as_pad(Op& op) {
+  const auto fill_at = [&](size_t input) {
+    return op.lowering().unused_fill(op.step().inputs[input]);
+  };
+  if (op.input_count() < 2) return std::nullopt;
+  const size_t last = op.input_count() - 1;
+  const Fill* front = fill_at(0);
+  const Fill* back = fill_at(last);
+  if (front && back && (last == 1 || front->value->fingerprint != back->value->fingerprint)) {
+    back = nullptr;
+  }
+  if (!front && !back) return std::nullopt;
+  // Building the others may use these up.
+  const std::array ends = {front ? *front : Fill(), back ? *back : Fill()};
+  const size_t first = front ? 1 : 0;
+  std::vector<Value> parts;
+  for (size_t i = first; i < last + (back ? 0 : 1); ++i) parts.push_back(op[i]);
+
+  const Shape& shape = parts[0]->shape;
+  const int axis = normal_axis(op.integer("axis"), parts[0]->rank());
+  const auto fits = [&](const Shape& other) {
+    return other.size() == shape.size() &&
+           with_extent(other, axis, 0) == with_extent(shape, axis, 0);
+  };
+  if (!std::ranges::all_of(ends, [&](const Fill& end) { return !end.value || fits(end.shape); }) ||
+      !std::ranges::all_of(parts, fits, &ir::Node::shape)) {
+    return std::nullopt;
+  }
+  const auto amounts = [&](const Fill& end) {
+    return with_extent(Shape(shape.size(), 0), axis, end.value ? end.shape[axis] : 0);
+  };
+  return Item(pad(concat(parts, axis), amounts(ends[0]), amounts(ends[1]), ends[1 - first].value),
+              op.type(first));
+}
+
 Outputs concatenate(Op& op) {
+  if (std::optional<Item> padded = concatenate_as_pad(op)) return std::move(*padded);
   std::vector<Value> parts = op.tensors();
   const int axis = op.axis(std::nullopt);
   // Exporters start a growing tensor as an empty one whose other extents are anything.
@@ -126,15 +165,19 @@ Outputs split_into_outputs(Op& op) {
   return std::vector<Item>(parts.begin(), parts.end());
 }
 
-/// Counts a negative bound from the end and clamps it, sparing guards where it is "far away".
-Dim slice_bound(const Dim& bound, const Dim& extent, const Dim& low, const Dim& high) {
+/// Counts a negative bound from the end.
+Dim slice_bound(ir::Derivations& derivations, const Dim& bound, const Dim& extent) {
   constexpr int64_t kFar = std::numeric_limits<int32_t>::max();
-  if (bound.is_static() && bound.hint() >= kFar && extent <= bound) return high;
-  if (bound.is_static() && bound.hint() <= -kFar && -extent > bound) return low;
-  return smaller(larger(bound < 0 ? bound + extent : bound, low), high);
+  constexpr int64_t kBeyondAll = int64_t{1} << 40;
+  if (const int64_t value = bound.hint(); bound.is_static()) {
+    if (value >= kBeyondAll || (value >= kFar && extent <= value)) return extent;
+    if (value <= -kBeyondAll || (value <= -kFar && -extent > value)) return -1;
+  }
+  return derivations.select(bound, bound + extent, bound);
 }
 
 Outputs slice_axes(Op& op) {
+  ir::Derivations guarding(nullptr);
   Value x = op[0];
   const std::vector<Dim> starts = op.dims(1, "starts");
   const std::vector<Dim> ends = op.dims(2, "ends");
@@ -150,11 +193,22 @@ Outputs slice_axes(Op& op) {
     const Dim extent = x->shape[axes[i]];
     const int64_t step = std::clamp(steps[i], -kLongestStep, kLongestStep);
     if (step == 0) fail("a step is zero");
-    const Dim high = step > 0 ? extent : extent - 1;
-    const Dim start = slice_bound(starts[i], extent, 0, high);
-    const Dim end = slice_bound(ends[i], extent, step > 0 ? 0 : -1, high);
-    const Dim count = ceil_div(step > 0 ? end - start : start - end, std::abs(step));
-    x = slice(x, axes[i], start, larger(count, 0), step);
+    // A window that moves keeps its fixed length.
+    ir::Derivations& derivations = !starts[i].is_static() && (ends[i] - starts[i]).is_static()
+                                       ? guarding
+                                       : op.lowering().derivations();
+    Dim start = slice_bound(derivations, starts[i], extent);
+    Dim end = slice_bound(derivations, ends[i], extent);
+    // Beyond their other limits, the bounds leave nothing between them anyway.
+    start = derivations.larger(start, 0);
+    if (step < 0) start = derivations.smaller(start, extent - 1);
+    // If "the best 100" had a fixed size where there are more, all later stages would be made
+    // twice.
+    const bool keeps_best = op.lowering().is_stage() && starts[i].is(0) && end.is_static();
+    end = step > 0 ? derivations.smaller(end, extent, keeps_best) : derivations.larger(end, -1);
+    const Dim count = step > 0 ? (end > start ? ceil_div(end - start, step) : 0)
+                               : (start > end ? ceil_div(start - end, -step) : 0);
+    x = slice(x, axes[i], start, count, step);
   }
   return x;
 }
@@ -180,8 +234,8 @@ Value pad_from_inside(const Value& x, int axis, const Dim& before, const Dim& af
 /// Negative amounts cut.
 Value pad_or_cut(Value x, Shape before, Shape after, std::string_view mode, const Value& fill) {
   for (int axis = 0; axis < x->rank(); ++axis) {
-    const Dim front = larger(-before[axis], 0);
-    const Dim back = larger(-after[axis], 0);
+    const Dim front = before[axis] < 0 ? -before[axis] : 0;
+    const Dim back = after[axis] < 0 ? -after[axis] : 0;
     x = slice(x, axis, front, x->shape[axis] - front - back);
     before[axis] = before[axis] + front;
     after[axis] = after[axis] + back;
@@ -247,7 +301,14 @@ Outputs space_to_depth(Op& op) {
 Outputs constant_of_shape(Op& op) {
   const Item value =
       op.has("value") ? constant_item(op.step().attributes) : Item(ir::scalar(0), ElementType::F32);
-  return Item(broadcast(reshape(value.tensor, {}), op.dims(0)), value.type);
+  Fill fill{reshape(value.tensor, {}), op.dims(0), op.step().origin};
+  if (!op.lowering().derivations().is_general() ||
+      std::ranges::any_of(fill.shape, [](const Dim& extent) { return extent < 0; })) {
+    return Item(broadcast(fill.value, fill.shape), value.type);
+  }
+  Item unbuilt(nullptr, value.type);
+  unbuilt.fill = std::make_shared<const Fill>(std::move(fill));
+  return unbuilt;
 }
 
 Outputs range(Op& op) {
