@@ -169,9 +169,10 @@ class Block {
       if constexpr (kTakeTurns) signal_threads(8 + next, 256);
       await_multiplies<1>();
       pin(attender.scores);
-      const bool keeps_peaks = attender.has_usable_peaks();
-      if (!keeps_peaks || !attender.exponentiate_from_old_peaks(ahead * kKeys)) {
-        if (keeps_peaks) redo_scores(attender, group, ahead);
+      if constexpr (kScaleFirst) {
+        attender.exponentiate(ahead * kKeys);
+      } else if (!attender.exponentiate_from_old_peaks(ahead * kKeys)) {
+        redo_scores(attender, group, ahead);
         attender.exponentiate(ahead * kKeys);
       }
       release(kKeysEmpty, ahead);

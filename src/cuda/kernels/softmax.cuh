@@ -49,26 +49,19 @@ class Attender {
     add_to_totals(sums);
   }
 
-  /// Where all keys so far were masked, the peaks are too far off to build on.
-  DEVICE bool has_usable_peaks() const {
-    return !kScaleFirst || __all_sync(~0u, fabsf(peak[0]) + fabsf(peak[1]) < 1024);
-  }
-
-  /// `exponentiate` without seeking the peaks first: any reference will do that keeps the results
+  /// The same, without seeking the peaks first: any reference will do that keeps the exponentials
   /// within FP16, so the old ones seldom need to move. If it fails, the scores are lost.
   DEVICE bool exponentiate_from_old_peaks(Index first_key) {
     mask(first_key);
     f32 sums[4] = {};
     FOR(i, kScores) {
-      sums[i % 4] += scores[i] =
-          fast_exp2(fmaf(scores[i], kScoreUnit * kPeakUnit, -peak[row_of(i)] * kPeakUnit));
+      sums[i % 4] += scores[i] = fast_exp2(fmaf(scores[i], kScoreUnit, -peak[row_of(i)]));
     }
     const f32 all = sums[0] + sums[1] + sums[2] + sums[3];
     has_moved_ = __any_sync(~0u, !(all < 0x1p15f));
     if (has_moved_) {
       if (__any_sync(~0u, !(all < 0x1p100f))) return false;
-      FOR(row, 2)
-      move_peak(row, peak[row] + __log2f(fmaxf(highest_score(row), 1)) * (1 / kPeakUnit));
+      FOR(row, 2) move_peak(row, peak[row] + __log2f(fmaxf(highest_score(row), 1)));
       FOR(i, kScores) scores[i] *= decay_[row_of(i)];
       FOR(i, 4) sums[i] *= decay_[row_of(i)];
     }
