@@ -10,8 +10,8 @@
 namespace ingot {
 
 struct QueueOptions {
-  /// Contexts for each engine, by default 8 on a GPU and 4 on the CPU. One's copies overlap
-  /// another's kernels, and small kernels of several fill a GPU together.
+  /// Contexts for each engine. One's copies overlap another's kernels. By default there are 4, and
+  /// on a GPU 8 while more than 4,000 calls end in a second.
   std::optional<int> contexts;
   /// Requests that may wait. With that many, `submit` blocks.
   int capacity = 64;

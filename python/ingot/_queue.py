@@ -16,7 +16,7 @@ type Tensors = Mapping[str, Any] | Sequence[Any]
 class Queue:
     """Runs requests on `contexts` contexts of each engine. The engines are of one model.
 
-    By default there are 8 contexts on a GPU and 4 on the CPU.
+    By default there are 4 contexts, and on a GPU 8 while more than 4,000 calls end in a second.
 
     Requests are joined along their first axis up to `max_batch_size` (default: the engine's own),
     waiting at most `max_delay_ms` for one another. With `capacity` waiting, `submit` blocks.

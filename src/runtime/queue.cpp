@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "runtime/pace.h"
 #include "runtime/session.h"
 #include "runtime/tensors.h"
 
@@ -16,6 +17,10 @@ namespace ingot {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr int kUsualContexts = 4;
+/// On a GPU, these join the usual ones while the pace is quick.
+constexpr int kSpareContexts = 4;
 
 struct Request {
   std::vector<Tensor> inputs;
@@ -199,6 +204,7 @@ class Queue::Shared {
   }
 
   void add_thread(std::thread thread) { threads_.push_back(std::move(thread)); }
+  runtime::Pace& add_pace() { return paces_.emplace_back(); }
 
   void close() {
     // A forked child has none of the threads. Their hold on this object keeps it from being
@@ -210,6 +216,7 @@ class Queue::Shared {
     lock.unlock();
     has_work_.notify_all();
     has_room_.notify_all();
+    for (runtime::Pace& pace : paces_) pace.stop();
     for (std::thread& thread : threads) {
       // A callback may drop the queue.
       thread.get_id() == std::this_thread::get_id() ? thread.detach() : thread.join();
@@ -260,6 +267,7 @@ class Queue::Shared {
   std::condition_variable has_room_;
   std::deque<Request> waiting_;
   std::vector<std::thread> threads_;
+  std::deque<runtime::Pace> paces_;  // One for each engine.
   bool is_closed_ = false;
 };
 
@@ -272,15 +280,19 @@ Queue::Queue(const std::vector<Engine>& engines, const QueueOptions& options) {
   try {
     for (const Engine& engine : engines) {
       check_alike(engines[0], engine);
-      const int contexts = options.contexts.value_or(engine.device() == Device() ? 4 : 8);
-      for (int i = 0; i < contexts; ++i) {
-        shared_->add_thread(std::thread([shared = shared_, worker = Worker(engine)]() mutable {
-          while (true) {
-            std::vector<Request> batch = shared->take_batch();
-            if (batch.empty()) return;
-            worker.serve(batch);
-          }
-        }));
+      const int contexts = options.contexts.value_or(kUsualContexts);
+      const int spares = options.contexts || engine.device() == Device() ? 0 : kSpareContexts;
+      runtime::Pace& pace = shared_->add_pace();
+      for (int i = 0; i < contexts + spares; ++i) {
+        shared_->add_thread(std::thread(
+            [shared = shared_, worker = Worker(engine), &pace, is_spare = i >= contexts]() mutable {
+              while (!is_spare || pace.await_quick()) {
+                std::vector<Request> batch = shared->take_batch();
+                if (batch.empty()) return;
+                worker.serve(batch);
+                pace.note_call();
+              }
+            }));
       }
     }
   } catch (...) {
