@@ -88,7 +88,9 @@ def report_enqueue(engine: ingot.Engine, inputs: Arrays, outputs: Arrays, second
 
 
 def report_run(engine: ingot.Engine, inputs: Arrays, outputs: Arrays, seconds: float) -> None:
-    kernels = 1000 * engine.benchmark(inputs, iterations=50, warmup=20)["median_ms"]
+    call = median_us(lambda: on_host(lambda: engine.run(inputs)), seconds / 4)
+    calls = max(50, round(1e6 * seconds / call))
+    kernels = 1000 * engine.benchmark(inputs, iterations=calls, warmup=20)["median_ms"]
     up = unavoidable_us(engine, inputs, cupy.cuda.runtime.memcpyHostToDevice, seconds / 4)
     down = unavoidable_us(engine, outputs, cupy.cuda.runtime.memcpyDeviceToHost, seconds / 4)
     transfers, memcpys = up[0] + down[0], up[1] + down[1]

@@ -11,8 +11,8 @@ namespace {
 constexpr size_t kPiece = size_t{1} << 20;
 /// The driver sends an upload this small among its commands, which is quicker than a transfer.
 constexpr size_t kMostInline = size_t{64} << 10;
-/// The host copies anything smaller in less time than an event takes.
-constexpr size_t kLeastMarked = size_t{64} << 10;
+/// More than this does not stay in the cores' own caches from one call to the next.
+constexpr size_t kMostCached = size_t{4} << 20;
 /// The driver stages anything larger by itself, which bounds the memory that stays locked.
 constexpr size_t kMostStaged = size_t{256} << 20;
 
@@ -64,7 +64,7 @@ void Transfers::download(void* host, const void* device, size_t bytes) {
 }
 
 void Transfers::mark_arrival() {
-  if (downloads_.empty() || downloads_.back().bytes < kLeastMarked) return;
+  if (downloads_.empty() || downloads_.back().bytes < kPiece / 2) return;
   while (events_.size() < downloads_.size()) {
     events_.push_back(context_.create_event(CU_EVENT_DISABLE_TIMING));
   }
@@ -73,10 +73,18 @@ void Transfers::mark_arrival() {
   downloads_.back().arrived = arrived;
 }
 
+void Transfers::prepare(std::span<const Download> downloads) const {
+  size_t bytes = 0;
+  for (const Download& download : downloads) bytes += download.bytes;
+  for (const Download& download : downloads) {
+    if (bytes <= kMostCached) evict_from_caches(download.staged, download.bytes, threads_);
+    touch_pages(download.host, download.bytes, threads_);
+  }
+}
+
 void Transfers::finish() {
   const std::vector<Download> downloads = std::exchange(downloads_, {});
-  // New memory has no pages yet, and the host has time for that while the GPU works.
-  for (const Download& download : downloads) touch_pages(download.host, download.bytes, threads_);
+  prepare(downloads);
   const auto complete = [&](const Download& download) {
     copy_on_host(download.host, download.staged, download.bytes, threads_);
   };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cuda/driver.h"
@@ -29,6 +30,9 @@ class Transfers {
   std::byte* stage(size_t bytes);
   /// Lets the host copy the latest piece while the next one travels, if that is worth an event.
   void mark_arrival();
+  /// Uses the time that the GPU works: new memory has no pages yet, and a transfer is slower into
+  /// memory that the previous call left in the cores' caches.
+  void prepare(std::span<const Download> downloads) const;
 
   Context context_;
   CUstream stream_;

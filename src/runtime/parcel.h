@@ -1,36 +1,28 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "plan/backend.h"
 
 namespace ingot::runtime {
 
-/// Small host tensors that cross the bus as one, since a transfer costs microseconds at any size.
+/// A transfer costs microseconds at any size. Up to this one, copying on the host is quicker.
+constexpr size_t kSmallTensorBytes = size_t{16} << 10;
+
+/// Small host tensors that go to the device in one transfer.
 class Parcel {
  public:
   explicit Parcel(plan::Backend& backend) : backend_(backend) {}
 
-  void clear();
+  void clear() { on_host_.clear(); }
   /// Gives the tensor's place on the device, or null if it is to travel alone.
   void* add(const Tensor& tensor);
-
-  void upload(plan::Stream& stream);
-  /// Once the stream has been waited for, `unpack` fills the tensors.
-  void download(plan::Stream& stream);
-  void unpack() const;
+  void upload(plan::Stream& stream) const;
 
  private:
-  struct Part {
-    std::span<std::byte> memory;
-    size_t offset;
-  };
-
   plan::Backend& backend_;
   std::shared_ptr<void> on_device_;
   std::vector<std::byte> on_host_;
-  std::vector<Part> parts_;
 };
 
 }  // namespace ingot::runtime

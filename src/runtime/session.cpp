@@ -22,6 +22,20 @@ bool overlap(const Tensor& a, const Tensor& b) {
          std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
 }
 
+/// Their positions. An opaque kernel may read back what it has written.
+std::vector<int> outputs_read_by(const plan::Schedule& schedule) {
+  std::vector<int> positions;
+  for (const plan::Group& group : schedule.groups) {
+    std::vector<int> read = plan::buffers_read(group);
+    if (const auto* opaque = group.as<plan::Opaque>()) read.push_back(opaque->result);
+    for (const int index : read) {
+      const plan::Buffer& buffer = schedule.buffers[index];
+      if (buffer.kind == plan::Buffer::Kind::Output) positions.push_back(buffer.position);
+    }
+  }
+  return positions;
+}
+
 [[noreturn]] void fail_on_index(const EngineState& engine) {
   throw InputError(
       fmt::format("an index is out of range; check the values in {}", list_names(engine.inputs())));
@@ -36,9 +50,9 @@ Session::Session(EngineState& engine, std::unique_ptr<plan::Stream> stream,
       device_(engine.backend().device()),
       input_slots_(engine.inputs().size()),
       output_slots_(engine.outputs().size()),
+      mapped_slots_(engine.outputs().size()),
       lent_slots_(engine.outputs().size()),
       small_inputs_(engine.backend()),
-      small_outputs_(engine.backend()),
       stream_(std::move(stream)) {}
 
 void Session::check_memory(const TensorInfo& info, const Tensor& tensor, std::string_view role,
@@ -137,35 +151,40 @@ void Session::launch() {
   stream_->launch(call_.executable, {call_.bindings, input_addresses_, output_addresses_});
 }
 
+bool Session::is_only_written(size_t position) {
+  if (surveyed_.lock() != call_.executable) {
+    outputs_read_ = outputs_read_by(call_.executable->schedule());
+    surveyed_ = call_.executable;
+  }
+  return std::ranges::count(outputs_read_, position) == 0;
+}
+
 plan::Faults Session::attempt(std::span<const Tensor> inputs, const Destination& destination) {
   const std::span<const Tensor> outputs = destination(call_.output_shapes);
-  const bool is_mapped = engine_.is_zero_copy();
-  std::vector<std::pair<const Tensor*, void*>> in_slots;
+  std::vector<std::pair<const Tensor*, void*>> on_device;
+  std::vector<std::pair<const Tensor*, void*>> on_host;
   output_addresses_.clear();
-  small_outputs_.clear();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].size() == 0) continue;
+    const size_t bytes = outputs[i].bytes();
+    if (bytes == 0) continue;
     void* address = address_in_place(outputs[i]);
-    if (!address && !is_mapped) address = small_outputs_.add(outputs[i]);
     if (!address) {
-      address = reserve(output_slots_[i], outputs[i].bytes(), is_mapped);
-      in_slots.emplace_back(&outputs[i], address);
+      const bool is_mapped = engine_.is_zero_copy() || (bytes <= kSmallTensorBytes &&
+                                                        is_only_written(output_addresses_.size()));
+      address = is_mapped ? reserve(mapped_slots_[i], std::max(bytes, kSmallTensorBytes),
+                                    /*on_host=*/true)
+                          : reserve(output_slots_[i], bytes, /*on_host=*/false);
+      (is_mapped ? on_host : on_device).emplace_back(&outputs[i], address);
     }
     output_addresses_.push_back(address);
   }
   upload(inputs);
   launch();
-  if (!is_mapped) {
-    for (const auto& [output, slot] : in_slots)
-      stream_->download(output->data(), slot, output->bytes());
-    // Last, so that the host copies the large ones while these travel.
-    small_outputs_.download(*stream_);
-    const plan::Faults faults = stream_->wait();
-    small_outputs_.unpack();
-    return faults;
+  for (const auto& [output, slot] : on_device) {
+    stream_->download(output->data(), slot, output->bytes());
   }
   const plan::Faults faults = stream_->wait();
-  for (const auto& [output, slot] : in_slots) {
+  for (const auto& [output, slot] : on_host) {
     copy_on_host(output->data(), slot, output->bytes(), engine_.placement().threads);
   }
   return faults;

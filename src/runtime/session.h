@@ -40,6 +40,8 @@ class Session {
   void* reserve(Slot& slot, size_t bytes, bool on_host);
   /// Where kernels find the tensor's own memory, or null if it must go through a slot.
   void* address_in_place(const Tensor& tensor) const;
+  /// Whether no kernel of the call reads the output at that position of its arguments.
+  bool is_only_written(size_t position);
   void upload(std::span<const Tensor> inputs);
   void launch();
   plan::Faults attempt(std::span<const Tensor> inputs, const Destination& destination);
@@ -63,12 +65,14 @@ class Session {
 
   std::shared_ptr<Program> program_;
   Call call_;
+  std::weak_ptr<const plan::Executable> surveyed_;
+  std::vector<int> outputs_read_;  // By the surveyed executable.
   std::vector<Slot> input_slots_;
   std::vector<Slot> output_slots_;
+  std::vector<Slot> mapped_slots_;  // For small outputs, which kernels write straight to the host.
   /// Two for each output, so that what one call lent can be the next one's input.
   std::vector<std::array<Slot, 2>> lent_slots_;
   Parcel small_inputs_;
-  Parcel small_outputs_;
   StagePool stage_pool_;
   std::vector<void*> input_addresses_;
   std::vector<void*> output_addresses_;

@@ -14,4 +14,6 @@ void copy_for_device(void* to, const void* from, size_t bytes, int threads);
 /// Makes the system give this memory its pages, and spoils its content.
 void touch_pages(void* memory, size_t bytes, int threads);
 
+void evict_from_caches(const void* memory, size_t bytes, int threads);
+
 }  // namespace ingot

@@ -101,14 +101,14 @@ def test_staging_keeps_every_byte(folder):
     run_script(folder, script)
 
 
-def test_small_tensors_travel_together(folder):
+def test_small_tensors_take_one_transfer_in_all(folder):
     text = "(float[9] a, float[9] b) => (float[9] y, float[9] z) { y = Add(a, b) z = Mul(a, b) }"
     save(parse(text), folder / "pair.onnx")
     script = """
         engine = ingot.build("pair.onnx", device="cuda", precision="fp32", optimization_level=0)
         before = transfers()
         engine.run([x[0, :9], x[1, :9]])
-        assert transfers() - before == 2
+        assert transfers() - before == 1
     """
     run_script(folder, script)
 
@@ -144,6 +144,17 @@ def test_debug_sync_names_the_kernel_that_failed(folder):
             ingot.load("model.ingot", "cuda", debug_sync=True).run([x])
     """
     run_script(folder, script, sound_launches=1)
+
+
+def test_a_queue_closes_whether_or_not_its_spare_contexts_work(folder):
+    script = """
+        engine = ingot.load("model.ingot", "cuda")
+        for count in (0, 3, 3000):
+            with ingot.Queue(engine, max_batch_size=1) as queue:
+                futures = [queue.submit([x]) for _ in range(count)]
+            assert all(future.result(0)["y"].shape == (4, 32) for future in futures)
+    """
+    run_script(folder, script)
 
 
 def test_a_queue_spans_gpus(folder):

@@ -50,6 +50,18 @@ def test_many_small_tensors_among_large_ones(options):
         np.testing.assert_equal(list(run(inputs).values()), [2 * x for x in inputs])
 
 
+def test_small_outputs_that_kernels_read_again(options):
+    model = parse(
+        """(float[8, 8] x) => (float[8, 8] y, float[8, 8] z, float[8, 8] sums) {
+            y = MatMul(x, x) z = MatMul(y, y) sums = CumSum(z, axis)
+        }""",
+        axis=np.array(1),
+    )
+    engine, feeds = ingot.build(model, precision="fp32", **options), {"x": noise(8, 8)}
+    for _ in range(3):
+        assert_right(engine.run(feeds), model, feeds, 1e-5)
+
+
 def test_sizes_that_depend_on_data(options):
     model = parse("(float[4] x) => (int64[1, n] places) { places = NonZero(x) }")
     context = ingot.build(model, **options).context()
