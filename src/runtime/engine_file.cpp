@@ -4,11 +4,13 @@
 #include <ingot/error.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <fstream>
 #include <utility>
 
+#include "runtime/program.h"
 #include "support/hash.h"
 
 namespace ingot::runtime {
@@ -50,6 +52,23 @@ class Cursor {
  private:
   std::string_view rest_;
 };
+
+/// A build sees to this, but anyone can write a file. Each shape is checked where it is planned.
+void check_shape_settings(const Settings& settings, size_t inputs) {
+  if (settings.example_shapes && settings.example_shapes->size() != inputs) {
+    throw ModelError("its example shapes do not match its inputs");
+  }
+  const auto ascends = [](const InputShapes& from, const InputShapes& to) {
+    return std::ranges::equal(from, to, [](const Shape& a, const Shape& b) {
+      return std::ranges::equal(a, b, std::less_equal());
+    });
+  };
+  for (const Profile& profile : settings.profiles.value_or(std::vector<Profile>())) {
+    if (!ascends(profile.low, profile.best) || !ascends(profile.best, profile.high)) {
+      throw ModelError("the shapes of one of its profiles do not ascend");
+    }
+  }
+}
 
 }  // namespace
 
@@ -113,6 +132,7 @@ EngineFile parse_engine(const SharedBytes& content) {
   EngineFile engine;
   engine.settings = parse_settings(settings);
   engine.model = onnx::parse_model(graph, [&](const std::string&) { return weights; });
+  check_shape_settings(engine.settings, describe_inputs(engine.model).size());
   while (kernels.left() > 0) {
     const std::string name(kernels.counted());
     engine.kernels[name] = kernels.counted();

@@ -36,6 +36,13 @@ std::vector<int> outputs_read_by(const plan::Schedule& schedule) {
   return positions;
 }
 
+/// An output's memory is as large as its declared type needs.
+void check_declared_type(const TensorInfo& output, DType computed) {
+  if (computed == output.dtype) return;
+  throw ModelError(fmt::format("the output '{}' is declared as {}, but is {}", output.name,
+                               name_of(output.dtype), name_of(computed)));
+}
+
 [[noreturn]] void fail_on_index(const EngineState& engine) {
   throw InputError(
       fmt::format("an index is out of range; check the values in {}", list_names(engine.inputs())));
@@ -108,7 +115,11 @@ void Session::bind(std::span<const Tensor> inputs, std::shared_ptr<Program> prog
   }
   for (size_t i = 0; i < inputs.size(); ++i) check_shape(engine_.inputs()[i], inputs[i].shape());
   if (!program) program = engine_.program();
-  call_ = program->bind(shapes_of(inputs));
+  Call call = program->bind(shapes_of(inputs));
+  for (size_t i = 0; i < call.output_types.size(); ++i) {
+    check_declared_type(engine_.outputs()[i], call.output_types[i]);
+  }
+  call_ = std::move(call);
   program_ = std::move(program);
 }
 
@@ -199,10 +210,7 @@ std::optional<plan::Faults> Session::start_stages(std::span<const Tensor> inputs
   const StagedRunner::Result result = program_->start_staged(*stream_, stage_pool_, resident);
   if (result.outputs.empty()) return result.faults;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
-    const TensorInfo& declared = engine_.outputs()[i];
-    if (result.outputs[i].dtype() == declared.dtype) continue;
-    throw ModelError(fmt::format("the output '{}' is declared as {}, but is {}", declared.name,
-                                 name_of(declared.dtype), name_of(result.outputs[i].dtype())));
+    check_declared_type(engine_.outputs()[i], result.outputs[i].dtype());
   }
   const std::span<const Tensor> outputs = destination(shapes_of(result.outputs));
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <thread>
 
+#include "runtime/engine_file.h"
 #include "runtime/models.h"
 #include "support/tensors.h"
 
@@ -30,6 +31,28 @@ TEST(Api, RunsAfterSavingAndLoading) {
   EXPECT_TRUE(
       test::is_close(engine.run({{"x", rows_of(3, 2)}}).at("y"), rows_of(3, 2 * test::kWidth)));
   EXPECT_THROW(engine.run({{"z", rows_of(3, 2)}}), InputError);
+}
+
+TEST(Api, SettingsThatDoNotSuitTheGraphAreRefused) {
+  using runtime::Settings;
+  BuildOptions options;
+  options.max_batch_size = 4;
+  const std::string sound = build_on_cpu(test::row_sums(), options).serialize();
+  const std::vector<std::function<void(Settings&)>> forgeries = {
+      [](Settings& settings) { settings.profiles->front().low[0].pop_back(); },
+      [](Settings& settings) { settings.profiles->front().low[0][0] = 9; },
+      [](Settings& settings) { settings.profiles->front().high.clear(); },
+      [](Settings& settings) { settings.example_shapes->clear(); },
+      [](Settings& settings) { settings.outputs.clear(); },
+      [](Settings& settings) { settings.outputs[0].dtype = DType::U8; }};
+  for (const auto& forge : forgeries) {
+    runtime::EngineFile file = runtime::parse_engine({sound});
+    forge(file.settings);
+    std::string forged;
+    runtime::write_engine(file, [&](std::string_view bytes) { forged += bytes; });
+    EXPECT_THROW(load(bytes_of(forged), {.device = "cpu"}).run(std::array{rows_of(3, 2)}),
+                 ModelError);
+  }
 }
 
 TEST(Api, EnqueuesIntoTheCallersMemory) {
