@@ -72,6 +72,15 @@ DETECTOR = parse(
     "(float[1, 3, 16, 16] x) => (float[1, 7, 4, 4] y) { y = Conv<strides = [4, 4]>(x, w) }",
     w=noise(7, 3, 4, 4, scale=1 / 4),
 )
+QUERIES = parse(
+    """(float[1, 2, 32] x) => (float[1, 2, 32] logits, float[1, 2, 4] boxes) {
+        logits = MatMul(x, classes)
+        places = MatMul(x, corners)
+        boxes = Sigmoid(places)
+    }""",
+    classes=noise(32, 32, scale=1 / 6),
+    corners=noise(32, 4, scale=1 / 6),
+)
 
 
 def write(name, model, x_shape, task=None, **options):
@@ -104,6 +113,7 @@ def main(folder):
     write("batches_tf32", DENSE, (3, 32), precision="tf32", max_batch_size=4, sparse=True, **cpu)
     write("gpu_code_fp16", DENSE, (2, 32), target="sm_90", shape={"x": (2, 32)})
     write("widened_fp16", LOUD, (2, 32), precision="fp16", **cpu)
+    write("judged_fp16", QUERIES, (1, 2, 32), precision="fp16", judge="detections", **cpu)
     for bits in ("int8", "fp8"):
         options = {"precision": bits, "calibration": samples}
         write(f"convolution_{bits}", CONVOLUTION, (1, 16, 4, 4), **options, **cpu)
