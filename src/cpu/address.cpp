@@ -33,6 +33,22 @@ void AxisMap::offsets(int64_t start, const int64_t* list, int64_t count, int64_t
     for (int64_t i = 0; i < count; ++i) result[i] = offset(list[i]);
     return;
   }
+  // Offsets repeat, a fixed distance further on, until the second axis starts over.
+  constexpr int64_t kShortPeriod = 8;
+  if (!outer_.empty() && inner_extent_ < kShortPeriod && outer_.front().extent >= kShortPeriod) {
+    const int64_t period = inner_extent_;
+    const auto [extent, stride] = outer_.front();
+    for (int64_t i = 0; i < count;) {
+      const int64_t end = std::min(count, i + period * extent - (start + i) % (period * extent));
+      for (int64_t first = i; first < std::min(end, i + period); ++first) {
+        int64_t next = offset(start + first);
+#pragma GCC unroll 4
+        for (int64_t j = first; j < end; j += period, next += stride) result[j] = next;
+      }
+      i = end;
+    }
+    return;
+  }
   for_each_run(start, count, [step = step_, result](int64_t i, int64_t offset, int64_t length) {
     for (int64_t j = 0; j < length; ++j) result[i + j] = offset + j * step;
   });

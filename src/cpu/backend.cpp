@@ -11,6 +11,7 @@
 
 #include "cpu/executable.h"
 #include "cpu/simd/simd.h"
+#include "cpu/steps.h"
 
 namespace ingot::cpu {
 namespace {
@@ -101,7 +102,8 @@ class Stream final : public plan::Stream {
                            const plan::Arguments& arguments) {
     const auto& executable = static_cast<const Executable&>(*shared);
     const BoundPlan& bound = find_plan(shared, arguments.bindings);
-    const size_t bytes = bound.arena.bytes + executable.threads() * bound.scratch_bytes;
+    const size_t bytes =
+        bound.arena.bytes + bound.shared_bytes + executable.threads() * bound.scratch_bytes;
     if (bytes > memory_bytes_) {
       memory_bytes_ = 0;
       memory_.reset();
@@ -111,7 +113,8 @@ class Stream final : public plan::Stream {
     executable.locate_buffers(bound, arguments, memory_.get(), buffers_);
     frame_.buffers = buffers_.data();
     frame_.bindings = arguments.bindings;
-    frame_.scratch = memory_.get() + bound.arena.bytes;
+    frame_.shared = memory_.get() + bound.arena.bytes;
+    frame_.scratch = frame_.shared + bound.shared_bytes;
     frame_.scratch_stride = bound.scratch_bytes;
     return bound;
   }
@@ -134,6 +137,14 @@ std::string processor_name() {
   return "CPU";
 }
 
+/// Whether a convolution is best run on a channels-first input as that lies.
+bool reads_planes(const ir::Node& anchor, const plan::Operand& x) {
+  const auto* conv = anchor.as<ir::prim::Conv>();
+  return conv != nullptr && anchor.dtype == DType::F32 && anchor.inputs[1]->is_constant &&
+         can_run_on_planes(*conv, anchor.inputs[1]->shape) && x.access.strides.end()[-2].is(1) &&
+         x.shape.end()[-2].hint() >= kNarrowestPlane;
+}
+
 class Backend final : public plan::Backend {
  public:
   explicit Backend(plan::BackendOptions options)
@@ -154,8 +165,10 @@ class Backend final : public plan::Backend {
     target.multiplies_8_bits = [](const ir::Node& anchor) {
       return narrow::has_kernel(anchor, anchor.inputs[0]->dtype);
     };
-    target.accepts = [](const ir::Node& anchor, int position, const plan::Operand& operand) {
-      return has_usable_strides(anchor.primitive, position, operand);
+    target.accepts = [type_of = target.float_type](const ir::Node& anchor, int position,
+                                                   const plan::Operand& operand) {
+      return has_usable_strides(anchor.primitive, position, operand) ||
+             (position == 0 && reads_planes(anchor, operand) && type_of(anchor) == DType::F32);
     };
     return target;
   }

@@ -1,5 +1,7 @@
 #include "cpu/epilogue.h"
 
+#include "cpu/arithmetic.h"
+
 namespace ingot::cpu {
 namespace {
 
@@ -14,6 +16,40 @@ std::optional<Address> as_matrix(const Binding& binding, const Tiling& tiling,
     return std::nullopt;
   }
   return address;
+}
+
+/// Whether `value_of` can work an expression out.
+bool is_one_integer(const Binding& binding, ExprId id, int depth = 0) {
+  constexpr int kDeepest = 6;
+  const Expr& expr = binding.group.exprs[id];
+  if (expr.dtype != DType::I64 || expr.varies != 0 || depth > kDeepest) return false;
+  if (expr.kind == Expr::Kind::Load) {
+    return expr.shift() == plan::kNoExpr && expr.condition() == plan::kNoExpr &&
+           binding.schedule.buffers[expr.access.buffer].dtype == DType::I64;
+  }
+  if (expr.kind != Expr::Kind::Map)
+    return expr.kind == Expr::Kind::Literal || expr.kind == Expr::Kind::Dim;
+  using enum ir::ScalarOp;
+  return (expr.op == Add || expr.op == Mul || expr.op == CheckIndex) &&
+         is_one_integer(binding, expr.args[0], depth + 1) &&
+         is_one_integer(binding, expr.args[1], depth + 1);
+}
+
+int64_t value_of(std::span<const Expr> exprs, ExprId id, Frame& frame) {
+  const Expr& expr = exprs[id];
+  if (expr.kind == Expr::Kind::Literal) return expr.integer;
+  if (expr.kind == Expr::Kind::Dim) return expr.dim.evaluate(frame.bindings);
+  if (expr.kind == Expr::Kind::Load) {
+    return static_cast<const int64_t*>(
+        frame.buffers[expr.access.buffer])[expr.access.offset.evaluate(frame.bindings)];
+  }
+  const int64_t a = value_of(exprs, expr.args[0], frame);
+  const int64_t b = value_of(exprs, expr.args[1], frame);
+  if (expr.op != ir::ScalarOp::CheckIndex)
+    return expr.op == ir::ScalarOp::Add ? plus(a, b) : times(a, b);
+  if (a >= -b && a < b) return a < 0 ? a + b : a;
+  frame.bad_index = true;
+  return 0;
 }
 
 template <class T>
@@ -41,7 +77,8 @@ Tiling matrix_tiling(const Binding& binding, int64_t block_columns) {
   return tiling;
 }
 
-Epilogue::Epilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch) {
+Epilogue::Epilogue(const Binding& binding, int64_t block_columns, ScratchLayout& scratch)
+    : exprs_(binding.group.exprs) {
   Tiling tiling = matrix_tiling(binding, block_columns);
   const ExprId reached = absorb(binding, tiling);
   const std::vector<plan::Store>& stores = binding.group.stores;
@@ -85,14 +122,16 @@ ExprId Epilogue::absorb(const Binding& binding, const Tiling& tiling) {
     const Expr& add = exprs[next];
     if (add.kind != Expr::Kind::Map || add.op != ir::ScalarOp::Add) break;
     const Expr& load = exprs[add.args[add.args[0] == reached]];
-    if (load.kind != Expr::Kind::Load || load.shift() != plan::kNoExpr ||
-        load.condition() != plan::kNoExpr) {
-      break;
-    }
+    if (load.kind != Expr::Kind::Load || load.condition() != plan::kNoExpr) break;
+    // A recurrence adds the part of a tensor that its round picks.
+    const bool is_shifted = load.shift() != plan::kNoExpr;
+    if (is_shifted && !is_one_integer(binding, load.shift())) break;
     const std::optional<Address> address = as_matrix(binding, tiling, load.access);
-    std::optional<Address>& role = address && !address->rows.varies() && !bias_ ? bias_ : residual_;
+    std::optional<Address>& role =
+        address && !address->rows.varies() && !bias_ && !is_shifted ? bias_ : residual_;
     if (!address || role) break;
     role = address;
+    if (is_shifted) residual_shift_ = load.shift();
   }
 
   const ExprId unclamped = reached;
@@ -108,8 +147,8 @@ simd::Matrix<const float> Epilogue::bias(const Frame& frame, int64_t column) con
   return matrix_at<const float>(bias_, frame, 0, column);
 }
 
-simd::Matrix<const float> Epilogue::residual(const Frame& frame, int64_t row,
-                                             int64_t column) const {
+simd::Matrix<const float> Epilogue::residual(Frame& frame, int64_t row, int64_t column) const {
+  if (residual_shift_ != plan::kNoExpr) column += value_of(exprs_, residual_shift_, frame);
   return matrix_at<const float>(residual_, frame, row, column);
 }
 

@@ -19,7 +19,7 @@ class Epilogue {
 
   /// These start at the given element, and their data is null where the group has no such thing.
   simd::Matrix<const float> bias(const Frame& frame, int64_t column) const;
-  simd::Matrix<const float> residual(const Frame& frame, int64_t row, int64_t column) const;
+  simd::Matrix<const float> residual(Frame& frame, int64_t row, int64_t column) const;
   simd::Matrix<float> destination(const Frame& frame, int64_t row, int64_t column) const;
   const simd::Bounds* bounds() const { return bounds_ ? &*bounds_ : nullptr; }
 
@@ -37,8 +37,10 @@ class Epilogue {
  private:
   plan::ExprId absorb(const Binding& binding, const Tiling& tiling);
 
+  std::span<const plan::Expr> exprs_;
   std::optional<Address> bias_;
   std::optional<Address> residual_;
+  plan::ExprId residual_shift_ = plan::kNoExpr;
   std::optional<simd::Bounds> bounds_;
   std::optional<Address> destination_;
   std::optional<Program> program_;

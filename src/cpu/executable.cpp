@@ -11,12 +11,17 @@ std::unique_ptr<Step> make_step(const Binding& binding, const std::optional<Weig
   const plan::Group& group = binding.group;
   if (auto step = make_window_step(binding)) return step;
   if (group.as<plan::Pointwise>() || group.as<plan::Rows>()) return make_expression_step(binding);
-  if (group.as<plan::Attention>()) return make_attention_step(binding);
+  if (const auto* attention = group.as<plan::Attention>()) {
+    return narrow::attends_in_bf16(binding.schedule, *attention)
+               ? narrow::make_attention_step(binding)
+               : make_attention_step(binding);
+  }
   if (group.as<plan::Opaque>()) return make_opaque_step(binding);
   if (!weights) return make_gemm_step(binding, nullptr);
   if (weights->narrow) return narrow::make_step(binding, *weights->narrow);
   if (weights->method == Weights::Method::Gemm) return make_gemm_step(binding, &*weights);
   if (weights->method == Weights::Method::Depthwise) return make_depthwise_step(binding, *weights);
+  if (weights->method == Weights::Method::Planes) return make_planes_step(binding, *weights);
   return make_winograd_step(binding, *weights);
 }
 
@@ -48,6 +53,7 @@ BoundPlan Executable::bind(ir::Bindings bindings) const {
     std::optional<Chain> chain = find_chain(binding, std::span(weights_).subspan(i));
     bound.steps.push_back(chain ? std::move(chain->step) : make_step(binding, weights_[i]));
     bound.scratch_bytes = std::max(bound.scratch_bytes, bound.steps.back()->scratch_bytes());
+    bound.shared_bytes = std::max(bound.shared_bytes, bound.steps.back()->shared_bytes());
     if (!chain) continue;
     if (!chained) chained = schedule;
     std::fill_n(&chained->groups[i], chain->length, chain->footprint);

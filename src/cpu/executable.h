@@ -13,6 +13,7 @@ struct BoundPlan {
   std::vector<std::unique_ptr<Step>> steps;
   plan::ArenaLayout arena;
   size_t scratch_bytes = 0;  // For each thread.
+  size_t shared_bytes = 0;
 };
 
 class Executable final : public plan::Executable {

@@ -60,7 +60,8 @@ class TilingSearch {
       tiling.reduced = kColumns;
       tiling.rows = kept;
       // Rows that fit a tile are read once, however many passes they take.
-      fit(tiling, growth, 1, count(kept_, rank()) <= Program::kMaxColumns / 2);
+      fit(tiling, growth, 1,
+          count(kept_, rank()) <= (reuses_exp() ? Program::kLongestRow : Program::kMaxColumns / 2));
       return tiling;
     }
     const bool transposes = put_unit_stride_last(kept);
@@ -81,6 +82,16 @@ class TilingSearch {
   int64_t count(int begin, int end) const {
     return std::accumulate(extents_.begin() + begin, extents_.begin() + end, int64_t{1},
                            std::multiplies());
+  }
+
+  /// Keeping a long row in the second cache is quicker than working its exponentials out again.
+  bool reuses_exp() const {
+    const std::vector<int> uses = count_uses(group_);
+    for (size_t id = 0; id < uses.size(); ++id) {
+      const Expr& expr = group_.exprs[id];
+      if (expr.kind == Expr::Kind::Map && expr.op == ir::ScalarOp::Exp && uses[id] > 1) return true;
+    }
+    return false;
   }
 
   /// Such a reduction is walked with whole tiles of results. A long one fills the tile itself.

@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "cpu/epilogue.h"
 #include "cpu/patches.h"
+#include "cpu/plain_conv.h"
 #include "cpu/steps.h"
 
 namespace ingot::cpu {
@@ -26,6 +29,23 @@ struct Blocks {
   int threads;
 };
 
+/// Whether a small product is one of several by the same weights, as in a recurrence. These then
+/// stay in one core's cache, and handing half to another takes as long as it saves.
+bool is_short_round(const Binding& binding, const Problem& problem) {
+  constexpr int64_t kMostCycles = 20000;
+  const int64_t weights = problem.count * problem.n * problem.k;
+  const auto* matmul = binding.group.as<plan::MatMul>();
+  if (!matmul || !matmul->b.constant || weights > kFloatsInCache ||
+      problem.m * weights > kMostCycles * 2 * simd::contractions().lanes) {
+    return false;
+  }
+  return std::ranges::count_if(binding.schedule.groups, [&](const plan::Group& group) {
+           const auto* other = group.as<plan::MatMul>();
+           return other && other->b.constant &&
+                  other->b.constant->fingerprint == matmul->b.constant->fingerprint;
+         }) > 1;
+}
+
 /// The blocks that finish soonest. Each task has to fetch its part of both operands, which favours
 /// large ones, and the threads should all have as many.
 Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gathers_a, bool packs_b,
@@ -42,8 +62,10 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
                (m * n / static_cast<double>(2 * simd.lanes) +
                 m * ((gathers_a ? 0.4 : 0.15) + (paired ? 0.3 : 0)) + n * (packs_b ? 0.6 : 0.3));
   };
-  const int threads =
-      binding.threads_for(static_cast<double>(problem.count) * cycles_of(problem.m, problem.n));
+  const int threads = is_short_round(binding, problem)
+                          ? 1
+                          : binding.threads_for(static_cast<double>(problem.count) *
+                                                cycles_of(problem.m, problem.n));
   // Small weights stay in the cache from task to task, which low blocks then do too.
   constexpr int64_t kFloatsInFirstCache = 6144;
   const int64_t low_rows =
@@ -58,17 +80,20 @@ Blocks choose_blocks(const Binding& binding, const Problem& problem, bool gather
   double least = std::numeric_limits<double>::infinity();
   for (int64_t i = row_cuts; i < row_cuts + threads; ++i) {
     for (int64_t j = column_cuts; j < column_cuts + threads; ++j) {
-      const int64_t rows = std::min(problem.m, round_up(divide_up(problem.m, i), patch_rows));
       const int64_t columns =
           std::min(problem.n, round_up(divide_up(problem.n, j), simd.panel_width));
-      const int64_t tasks =
-          problem.count * divide_up(problem.m, rows) * divide_up(problem.n, columns);
-      const double cycles =
-          static_cast<double>(divide_up(tasks, threads)) * cycles_of(rows, columns);
-      if (cycles < least) {
-        least = cycles;
-        best.rows = rows;
-        best.columns = columns;
+      for (const int64_t unit : {patch_rows, int64_t{1}}) {
+        const int64_t rows = std::min(problem.m, round_up(divide_up(problem.m, i), unit));
+        const int64_t tasks =
+            problem.count * divide_up(problem.m, rows) * divide_up(problem.n, columns);
+        // Lower patches keep the multipliers a little less busy.
+        const double cycles = static_cast<double>(divide_up(tasks, threads)) *
+                              cycles_of(rows, columns) * (unit == 1 ? 1.04 : 1);
+        if (cycles < least) {
+          least = cycles;
+          best.rows = rows;
+          best.columns = columns;
+        }
       }
     }
   }
@@ -87,6 +112,27 @@ struct Matrices {
   }
 };
 
+/// Looks at all the memory from an operand's first element to its last.
+bool sums_to_finite(const Strided& operand, const Frame& frame, int threads) {
+  float* first = operand.data(frame);
+  int64_t count = 1;
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    const int64_t reach = (operand.shape[axis] - 1) * operand.strides[axis];
+    first += std::min<int64_t>(reach, 0);
+    count += std::abs(reach);
+  }
+  const simd::FoldFunction add = simd::elementwise().fold(ir::ReduceOp::Sum, simd::Fold::EachRow);
+  std::atomic<bool> is_finite = true;
+  const int64_t parts = std::min<int64_t>(threads, count);
+  parallel_for(parts, threads, [&](int64_t i) {
+    const simd::View part{first + count * i / parts};
+    float sum = 0;
+    add(&part, &sum, 1, count * (i + 1) / parts - count * i / parts);
+    if (!std::isfinite(sum)) is_finite = false;
+  });
+  return is_finite;
+}
+
 class GemmStep final : public BandedStep {
  public:
   GemmStep(const Binding& binding, const Weights* weights)
@@ -96,6 +142,10 @@ class GemmStep final : public BandedStep {
       describe(binding, *matmul);
     } else {
       describe(binding, *binding.group.as<plan::Conv>(), weights ? weights->merged_groups : 1);
+      if (weights && weights->merged_groups > 1) {
+        unmerged_.emplace(binding, *weights);
+        input_.emplace(binding, binding.group.as<plan::Conv>()->x);
+      }
     }
     blocks_ = choose_blocks(binding, problem_, patches_.has_value(), b_.has_value(), paired_);
     reads_lines_ =
@@ -117,6 +167,8 @@ class GemmStep final : public BandedStep {
   }
 
   void run(Frame& frame) const override {
+    // The zeros between merged groups would turn an infinity into NaN in its neighbours.
+    if (unmerged_ && !sums_to_finite(*input_, frame, blocks_.threads)) return unmerged_->run(frame);
     const int64_t down = divide_up(problem_.m, blocks_.rows);
     const int64_t across = divide_up(problem_.n, blocks_.columns);
     // Neighbouring tasks share their part of the larger operand.
@@ -312,6 +364,8 @@ class GemmStep final : public BandedStep {
   std::optional<PairedPanels> paired_;
   Blocks blocks_{};
   std::optional<Epilogue> epilogue_;
+  std::optional<PlainConv> unmerged_;
+  std::optional<Strided> input_;  // Only with the above.
   int64_t a_stride_ = 0;
   size_t a_block_ = 0;
   size_t b_block_ = 0;

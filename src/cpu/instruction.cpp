@@ -116,6 +116,16 @@ class Selector {
   }
 
   ValueId reduce(const Expr& expr) {
+    const auto* power = inner(expr.args[0], ScalarOp::Exp);
+    if (const auto* terms = power ? less_splat(power[0]) : nullptr;
+        terms && expr.reduce == ir::ReduceOp::Sum && tiling_.reduced == kColumns) {
+      Instruction sum{.kind = Kind::Reduce,
+                      .varies = kAllSets & ~kColumns,
+                      .prefetches = true,
+                      .fold = simd::find_sum_of_exps()};
+      std::ranges::copy(std::array{values_[terms[0]], values_[terms[1]]}, sum.operands.begin());
+      return add(sum);
+    }
     const auto* factors = inner(expr.args[0], ScalarOp::Mul);
     const bool sums_squares =
         expr.reduce == ir::ReduceOp::Sum && factors && factors[0] == factors[1];
@@ -349,7 +359,9 @@ class Selector {
     if (expr.op == ScalarOp::Add) return fuse_sum(expr.args[0], expr.args[1]);
     const auto* centred = less_splat(expr.args[0]);
     if (centred && expr.op == ScalarOp::Exp) {
-      return fused(simd::Fused::SubExp, {values_[centred[0]], values_[centred[1]]});
+      const ValueId value = fused(simd::Fused::SubExp, {values_[centred[0]], values_[centred[1]]});
+      code_[value].prefetches = true;
+      return value;
     }
     if (centred && (expr.op == ScalarOp::Mul || expr.op == ScalarOp::Sub) &&
         is_splat(expr.args[1])) {
@@ -442,7 +454,9 @@ int64_t tile_elements(const plan::Group& group, std::span<const int> column_axes
     return expr.varies != 0 &&
            std::ranges::none_of(column_axes, [&](int axis) { return expr.varies >> axis & 1; });
   });
-  return std::min(kMost, kInFirstCache * (1 + by_row / 5));
+  // Reductions take long to start and finish.
+  const bool reduces = std::ranges::count(group.exprs, Expr::Kind::Reduce, &Expr::kind) > 0;
+  return std::min(kMost, kInFirstCache * std::max<int64_t>(1 + by_row / 5, reduces ? 2 : 1));
 }
 
 std::vector<int> count_uses(const plan::Group& group) {

@@ -35,6 +35,7 @@ struct Instruction {
   ir::ReduceOp reduce = ir::ReduceOp::Sum;
   DType operand_type = DType::F32;
   bool reports_overflow = false;
+  bool prefetches = false;  // It takes the rows of a later Store as a third operand.
   std::array<ValueId, kOperandCount> operands = {kNoValue, kNoValue, kNoValue, kNoValue,
                                                  kNoValue, kNoValue, kNoValue, kNoValue};
   simd::MapFunction map = nullptr;    // Null for a scalar loop.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/narrow/narrow.h"
+#include "cpu/steps.h"
 #include "ir/ops.h"
 
 namespace ingot::cpu {
@@ -96,6 +97,73 @@ std::optional<Group> scan_down_columns(const plan::Schedule& schedule, size_t fi
       *before};
 }
 
+/// The axes of a group that go through the images and the channels of a channels-first tensor.
+struct Planes {
+  int outer_axis = -1;
+  int axis = -1;
+
+  bool operator==(const Planes&) const = default;
+};
+
+/// If an expression loads from a computed place that is the same in all planes of a whole buffer.
+std::optional<Planes> planes_sampled(const plan::Schedule& schedule, const Group& group,
+                                     const Expr& load) {
+  constexpr int64_t kFewest = 16;
+  if (load.kind != Expr::Kind::Load || load.shift() == plan::kNoExpr || !load.access.offset.is(0)) {
+    return std::nullopt;
+  }
+  const std::vector<ir::Dim>& strides = load.access.strides;
+  Planes planes;
+  for (int axis = 0; axis < std::ssize(strides); ++axis) {
+    if (strides[axis].is(0)) continue;
+    if (planes.outer_axis >= 0) return std::nullopt;
+    planes = {planes.axis, axis};
+  }
+  if (planes.axis < 0) return std::nullopt;
+  const auto span_of = [&](int axis) { return strides[axis] * group.extents[axis]; };
+  const Buffer& buffer = schedule.buffers[load.access.buffer];
+  const bool is_whole = planes.outer_axis < 0
+                            ? ir::same(span_of(planes.axis), buffer.size)
+                            : ir::same(span_of(planes.axis), strides[planes.outer_axis]) &&
+                                  ir::same(span_of(planes.outer_axis), buffer.size);
+  const uint32_t varies = group.exprs[load.shift()].varies;
+  const bool suits = is_whole && buffer.dtype == DType::F32 && varies != 0 &&
+                     (varies >> planes.axis & 1) == 0 && strides[planes.axis].hint() >= kFewest &&
+                     group.extents[planes.axis].hint() >= kFewest;
+  return suits ? std::optional(planes) : std::nullopt;
+}
+
+/// Gives the chosen loads another access, and multiplies their shifts.
+template <class Chosen>
+void redirect_loads(Group& group, const Chosen& is_chosen, const Access& access,
+                    const ir::Dim& factor) {
+  std::vector<Expr> exprs = {{.kind = Expr::Kind::Dim, .dtype = DType::I64, .dim = factor}};
+  std::vector<plan::ExprId> new_ids;
+  const auto renumber = [&](plan::ExprId& id) {
+    if (id != plan::kNoExpr) id = new_ids[id];
+  };
+  for (const Expr& old : group.exprs) {
+    Expr expr = old;
+    std::ranges::for_each(expr.args, renumber);
+    if (is_chosen(old)) {
+      exprs.push_back({.kind = Expr::Kind::Map,
+                       .dtype = DType::I64,
+                       .op = ir::ScalarOp::Mul,
+                       .args = {expr.shift(), 0, plan::kNoExpr},
+                       .varies = exprs[expr.shift()].varies});
+      expr.args[0] = static_cast<plan::ExprId>(exprs.size() - 1);
+      expr.access = access;
+    }
+    new_ids.push_back(static_cast<plan::ExprId>(exprs.size()));
+    exprs.push_back(std::move(expr));
+  }
+  for (plan::Store& store : group.stores) {
+    renumber(store.value);
+    renumber(store.shift);
+  }
+  group.exprs = std::move(exprs);
+}
+
 class Normalizer {
  public:
   explicit Normalizer(const plan::Schedule& schedule) : result_{{schedule.buffers, {}}, {}} {
@@ -123,16 +191,49 @@ class Normalizer {
       prepare_contraction(group, prim::MatMul{}, matmul->a, matmul->b, result);
     } else if (auto* conv = std::get_if<plan::Conv>(&group.kind)) {
       prepare_contraction(group, conv->attributes, conv->x, conv->w, conv->result);
+    } else {
+      interleave_planes(group);
     }
     result_.schedule.groups.push_back(std::move(group));
   }
 
+  /// Where a group samples all planes of a tensor at the same places, and often, it reads a
+  /// channels-last copy instead. Each sample is then a run of whole vectors.
+  void interleave_planes(Group& group) {
+    constexpr int64_t kSamplesOfEach = 2;
+    for (size_t id = 0; id < group.exprs.size(); ++id) {
+      const std::optional<Planes> planes = planes_sampled(result_.schedule, group, group.exprs[id]);
+      if (!planes) continue;
+      const Access from = group.exprs[id].access;
+      const auto is_alike = [&](const Expr& expr) {
+        return planes_sampled(result_.schedule, group, expr) == planes &&
+               expr.access.buffer == from.buffer && ir::same(expr.access.strides, from.strides);
+      };
+      const ir::Dim& channels = group.extents[planes->axis];
+      const ir::Dim& pixels = from.strides[planes->axis];
+      const ir::Shape shape = {planes->outer_axis < 0 ? 1 : group.extents[planes->outer_axis],
+                               pixels, channels};
+      if (std::ranges::count_if(group.exprs, is_alike) * ir::product(group.extents).hint() <
+          kSamplesOfEach * ir::product(shape).hint()) {
+        continue;
+      }
+      Access copy = new_buffer(shape, DType::F32);
+      add_copy(shape, {from.buffer, 0, {pixels * channels, 1, pixels}}, copy, DType::F32);
+      copy.strides = from.strides;
+      copy.strides[planes->axis] = 1;
+      redirect_loads(group, is_alike, copy, channels);
+    }
+  }
+
   void add_attention(Group& group, plan::Attention& attention) {
     const ir::Primitive anchor = attention.attributes;
+    if (attention.bias) prepare(anchor, 3, *attention.bias);
+    if (narrow::attends_in_bf16(result_.schedule, attention)) {
+      return result_.schedule.groups.push_back(group);
+    }
     prepare(anchor, 0, attention.q);
     prepare(anchor, 1, attention.k);
     prepare(anchor, 2, attention.v);
-    if (attention.bias) prepare(anchor, 3, *attention.bias);
     const Operand result = attention.result;
     const bool needs_copy = !is_usable(anchor, -1, result);
     if (needs_copy) attention.result.access = new_buffer(result.shape, DType::F32);
@@ -146,7 +247,10 @@ class Normalizer {
     if (narrow::has_kernel(group) && has_usable_strides(anchor, 0, x)) return;
     if (runs_as_f32(dtype)) {
       group.operand_type = DType::F32;
-      prepare(anchor, 0, x);
+      const auto* conv = std::get_if<prim::Conv>(&anchor);
+      const bool stays = conv && w.constant && can_run_on_planes(*conv, w.shape) &&
+                         result_.schedule.buffers[x.access.buffer].dtype == DType::F32;
+      if (!stays) prepare(anchor, 0, x);
       if (!w.constant) return prepare(anchor, 1, w);
       w.constant = ir::cast(ir::cast(w.constant, dtype), DType::F32);
       return;

@@ -226,44 +226,64 @@ class ScatterStep final : public Step {
   std::string name() const override { return "scatter"; }
 
  private:
-  /// Returns whether all indices were in range.
+  /// Applies the updates whose indices lie in [begin, end). Returns whether all were in range.
   template <class T, class Combine>
-  bool apply(T* part, const int64_t* indices, const T* updates, Combine combine) const {
+  bool apply(T* part, const int64_t* indices, const T* updates, uint64_t begin, uint64_t end,
+             Combine combine) const {
     const uint64_t extent = extent_;
     const int64_t inner = inner_;
+    const int64_t count = updates_ * inner;
     bool is_valid = true;
-    for (int64_t u = 0, i = 0, count = updates_ * inner; u < count; ++u) {
-      if (static_cast<uint64_t>(indices[u]) < extent) {
-        T& target = part[indices[u] * inner + i];
-        target = combine(target, updates[u]);
-      } else {
-        is_valid = false;
+    if (end - begin == extent) {
+      for (int64_t u = 0, i = 0; u < count; ++u, i = i + 1 == inner ? 0 : i + 1) {
+        if (static_cast<uint64_t>(indices[u]) < extent) {
+          T& target = part[indices[u] * inner + i];
+          target = combine(target, updates[u]);
+        } else {
+          is_valid = false;
+        }
       }
-      i = i + 1 == inner ? 0 : i + 1;
+      return is_valid;
+    }
+    // Listing them first spares a branch that cannot be predicted.
+    std::array<int64_t, 256> chosen;
+    for (int64_t u = 0; u < count;) {
+      size_t found = 0;
+      for (const int64_t stop = std::min(count, u + std::ssize(chosen)); u < stop; ++u) {
+        const auto index = static_cast<uint64_t>(indices[u]);
+        chosen[found] = u;
+        found += index - begin < end - begin;
+        is_valid &= index < extent;
+      }
+      for (const int64_t one : std::span(chosen).first(found)) {
+        T& target = part[inner == 1 ? indices[one] : indices[one] * inner + one % inner];
+        target = combine(target, updates[one]);
+      }
     }
     return is_valid;
   }
 
+  /// Each thread updates what it has itself copied, and so has in its cache.
   template <class T, class Combine>
   void scatter(Frame& frame, Combine combine) const {
     const auto* x = static_cast<const T*>(frame.buffers[opaque_.operands[0]]);
     const auto* indices = static_cast<const int64_t*>(frame.buffers[opaque_.operands[1]]);
     const auto* updates = static_cast<const T*>(frame.buffers[opaque_.operands[2]]);
     auto* result = static_cast<T*>(frame.buffers[opaque_.result]);
-    const int64_t extent = extent_;
-    const int64_t inner = inner_;
-    const int64_t count = updates_ * inner;
-    const bool copies_first = outer_ < threads_;
-    if (copies_first) {
-      parallel_ranges(outer_ * extent * inner, threads_, [&](int64_t begin, int64_t end, int) {
-        std::copy(x + begin, x + end, result + begin);
-      });
-    }
-    parallel_ranges(outer_, threads_, [&](int64_t begin, int64_t end, int) {
-      for (int64_t o = begin; o < end; ++o) {
-        T* part = result + o * extent * inner;
-        if (!copies_first) std::copy_n(x + o * extent * inner, extent * inner, part);
-        if (!apply(part, indices + o * count, updates + o * count, combine)) frame.bad_index = true;
+    const int64_t size = extent_ * inner_;
+    const int64_t count = updates_ * inner_;
+    const int64_t cuts =
+        std::clamp<int64_t>(extent_ / (2 * updates_ + 1), 1, divide_up(threads_, outer_));
+    parallel_ranges(outer_ * cuts, threads_, [&](int64_t task, int64_t last, int) {
+      for (; task < last; ++task) {
+        const int64_t o = task / cuts;
+        const int64_t begin = extent_ * (task % cuts) / cuts;
+        const int64_t end = extent_ * (task % cuts + 1) / cuts;
+        T* part = result + o * size;
+        std::copy_n(x + o * size + begin * inner_, (end - begin) * inner_, part + begin * inner_);
+        if (!apply(part, indices + o * count, updates + o * count, begin, end, combine)) {
+          frame.bad_index = true;
+        }
       }
     });
   }
@@ -293,13 +313,17 @@ class SuppressStep final : public Step {
     const auto* candidates = static_cast<const uint8_t*>(frame.buffers[opaque_.operands[1]]);
     const float threshold = *static_cast<const float*>(frame.buffers[opaque_.operands[2]]);
     auto* result = static_cast<uint8_t*>(frame.buffers[opaque_.result]);
+    const int64_t enough = opaque_.operands.size() > 3
+                               ? *static_cast<const int64_t*>(frame.buffers[opaque_.operands[3]])
+                               : length_;
     parallel_for(lists_, threads_, [&](int64_t list, int slot) {
       auto* kept = piece_at<float>(frame.scratch_of(slot), kept_);
       int64_t count = 0;
-      for (int64_t i = list * length_; i < (list + 1) * length_; ++i) {
+      std::fill_n(result + list * length_, length_, 0);
+      for (int64_t i = list * length_; i < (list + 1) * length_ && count < enough; ++i) {
         const float* box = boxes + 4 * i;
-        result[i] = candidates[i] && !simd_.overlaps_any(box, kept, stride_, count, threshold);
-        if (!result[i]) continue;
+        if (!candidates[i] || simd_.overlaps_any(box, kept, stride_, count, threshold)) continue;
+        result[i] = 1;
         for (int side = 0; side < 4; ++side) kept[side * stride_ + count] = box[side];
         kept[4 * stride_ + count++] = (box[2] - box[0]) * (box[3] - box[1]);
       }

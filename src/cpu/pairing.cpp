@@ -68,8 +68,8 @@ void PairedPanels::convert(float* panels, int threads) const {
   const auto matrix = [&](int64_t i) { return panels + i * padded_columns_ * stack_.depth; };
   std::atomic<bool> suits = true;
   parallel_for(stack_.count, threads, [&](int64_t i) {
-    if (!simd_->find_scales(matrix(i), stack_.columns, stack_.depth, panels + term_scales(i),
-                            panels + column_scales(i))) {
+    if (!simd_->find_scales(matrix(i), stack_.columns, stack_.depth, block_depth_,
+                            panels + term_scales(i), panels + column_scales(i))) {
       suits = false;
     }
   });

@@ -20,6 +20,7 @@ struct Stack {
 ///
 /// whose last two products belong to a row or a column alone. It is accurate only if a and b have
 /// like sizes, so each term, column and row gets a scale. Those of the weights follow the panels.
+/// Rows that a few terms dominate, or that are not finite, are multiplied plainly.
 class PairedPanels {
  public:
   /// INGOT_CPU_PAIRS, 0 or 1, overrules this.

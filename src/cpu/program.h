@@ -7,8 +7,9 @@ namespace ingot::cpu {
 /// A group's expressions and stores, run an instruction at a time over small tiles.
 class Program {
  public:
-  /// No tile may have more columns.
+  /// No tile may have more columns, unless it is one whole row of a reduction.
   static constexpr int64_t kMaxColumns = 16384;
+  static constexpr int64_t kLongestRow = 8 * kMaxColumns;
 
   /// Takes its registers from `scratch`. The caller supplies the value of the expression `given`.
   Program(const Binding& binding, Tiling tiling, ScratchLayout& scratch,

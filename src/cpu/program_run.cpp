@@ -15,7 +15,7 @@ using Kind = Instruction::Kind;
 using enum Instruction::Operand;
 
 /// The shifts of an access that has none.
-std::array<int64_t, Program::kMaxColumns> no_shifts;
+std::array<int64_t, Program::kLongestRow> no_shifts;
 
 template <class T>
 T fill_of(const Instruction& load) {
@@ -60,8 +60,9 @@ void copy_columns(const simd::Elementwise& simd, Columns from, Columns to, int64
     }
   }
   // The inner loop goes down the rows where they lie closer together than the columns.
-  if (is_linear && (count == 1 || std::abs(from.step) + std::abs(to.step) >
-                                      std::abs(from_stride) + std::abs(to_stride))) {
+  if (is_linear && rows > 1 &&
+      (count == 1 ||
+       std::abs(from.step) + std::abs(to.step) > std::abs(from_stride) + std::abs(to_stride))) {
     for (int64_t c = 0; c < count; ++c) {
       const T* source = from.view.row<const T>(0) + from.first + c * from.step;
       T* target = to.view.row<T>(0) + to.first + c * to.step;
@@ -97,6 +98,27 @@ void gather_four_rows(const int64_t* offsets, int64_t columns, const View& from,
     const int64_t offset = offsets[c];
 #pragma GCC unroll 4
     for (int r = 0; r < 4; ++r) targets[r][c] = offset == kMasked ? fill : sources[r][offset];
+  }
+}
+
+/// Each element has an offset of its own.
+template <class T>
+void gather_in_rows(const View& from, const View& offsets, const View& to, int64_t rows,
+                    int64_t columns) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  // The processor cannot foresee a row that is read out of order.
+  const int64_t ahead = from.row_bytes <= columns * int64_t{sizeof(T)} ? 2 * from.row_bytes : 0;
+  for (int64_t r = 0; r < rows; ++r) {
+    const T* source = from.row<const T>(r);
+    const auto* offset = offsets.row<const int64_t>(r);
+    T* target = to.row<T>(r);
+    int64_t c = 0;
+    for (; c + kLine <= columns; c += kLine) {
+      __builtin_prefetch(reinterpret_cast<const char*>(source) + (ahead + c * int64_t{sizeof(T)}));
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kLine; ++i) target[c + i] = source[offset[c + i]];
+    }
+    for (; c < columns; ++c) target[c] = source[offset[c]];
   }
 }
 
@@ -182,6 +204,16 @@ class TileRun {
     return slots_[id].view = locate(store, nullptr);
   }
 
+  /// Where the last Store puts this tile, if that is a plain matrix. Only for prefetching.
+  View destination_or(const View& other) const {
+    const Instruction& store = program_.code_.back();
+    const Address& address = store.address;
+    if (store.element_bytes != sizeof(float) || !address.is_matrix()) return other;
+    return {static_cast<float*>(frame_.buffers[address.buffer]) + address.offset +
+                tile_.row * address.rows.step() + tile_.column,
+            address.rows.step() * int64_t{sizeof(float)}};
+  }
+
   void map(ValueId id, void* storage, ValueId store) {
     const Instruction& instruction = code_[id];
     const View& result = settle(id, storage, store);
@@ -199,14 +231,16 @@ class TileRun {
       if (!(instruction.varies & kColumns)) operands[i].splat = false;
       flat = flat && !operands[i].splat && is_flat(operands[i], source.element_bytes);
     }
+    if (instruction.prefetches) operands[2] = destination_or(result);
     const int64_t rows = flat ? 1 : rows_;
     const int64_t columns = flat ? rows_ * columns_ : columns_;
     if (instruction.map) {
-      const bool overflowed = instruction.map(operands.data(), result, rows, columns);
-      if (overflowed && instruction.reports_overflow) frame_.overflow = true;
-    } else if (scalar_map(instruction.op, instruction.operand_type, instruction.dtype,
-                          operands.data(), result, rows, columns)) {
-      frame_.bad_index = true;
+      if (!instruction.map(operands.data(), result, rows, columns)) return;
+      if (instruction.op == ir::ScalarOp::CheckIndex) frame_.bad_index = true;
+      if (instruction.reports_overflow) frame_.overflow = true;
+    } else {
+      scalar_map(instruction.op, instruction.operand_type, instruction.dtype, operands.data(),
+                 result, rows, columns);
     }
   }
 
@@ -221,7 +255,8 @@ class TileRun {
     if (position == 0) start_fold(instruction.reduce, instruction.operand_type, running, count);
     const View& x = operand(instruction, 0);
     if (instruction.fold) {
-      const View operands[] = {x, operand(instruction, instruction.operands[1] != kNoValue)};
+      const View operands[] = {x, operand(instruction, instruction.operands[1] != kNoValue),
+                               instruction.prefetches ? destination_or(x) : x};
       instruction.fold(operands, static_cast<float*>(storage), tile_.rows, tile_.columns);
     } else if (instruction.map) {
       const View operands[] = {slots_[id].view, x};
@@ -262,11 +297,15 @@ class TileRun {
     int64_t* offsets = offsets_;
     address.rows.offsets(row, row_list, rows, offsets);
     auto** table = piece_at<void*>(scratch_, program_.tables_[id].rows);
-    const View shift = access.has(kRowShift) ? operand(access, kRowShift) : View{no_shifts.data()};
-    const auto* shifts = static_cast<const int64_t*>(shift.data);
-    const int64_t shift_step = shift.row_bytes != 0;
-    for (int64_t r = 0; r < rows; ++r)
-      table[r] = base + (offsets[r] + shifts[r * shift_step]) * size;
+    if (access.has(kRowShift)) {
+      const View& shift = operand(access, kRowShift);
+      const auto* shifts = static_cast<const int64_t*>(shift.data);
+      const int64_t step = shift.row_bytes != 0;
+      for (int64_t r = 0; r < rows; ++r) table[r] = base + (offsets[r] + shifts[r * step]) * size;
+    } else {
+#pragma GCC unroll 4
+      for (int64_t r = 0; r < rows; ++r) table[r] = base + offsets[r] * size;
+    }
     if (access.has(kRowCondition)) {
       const View& condition = operand(access, kRowCondition);
       const auto* conditions = static_cast<const uint8_t*>(condition.data);
@@ -339,6 +378,12 @@ class TileRun {
         copy_run(c, offset, columns.step(), count);
       });
     }
+    const bool only_shifts = access.kind == Kind::Load && access.has(kElementShift) &&
+                             !columns.varies() && !access.has(kColumnShift) &&
+                             !access.has(kRowCondition) && !access.has(kColumnCondition) &&
+                             !access.has(kElementCondition);
+    if (only_shifts)
+      return gather_in_rows<T>(memory, operand(access, kElementShift), tile, rows_, columns_);
     if (access.kind == Kind::Store || access.has(kElementShift) || access.has(kElementCondition)) {
       find_offsets(access, offsets_);
       return copy_elements<T>(access, offsets_, memory, tile);

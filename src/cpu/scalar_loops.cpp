@@ -136,18 +136,6 @@ To cast(From value) {
   }
 }
 
-bool check_indices(const Loop& loop) {
-  bool failed = false;
-  loop.binary<int64_t>([&](int64_t index, int64_t extent) -> int64_t {
-    index += index < 0 ? extent : 0;
-    if (static_cast<uint64_t>(index) < static_cast<uint64_t>(extent)) [[likely]]
-      return index;
-    failed = true;
-    return 0;
-  });
-  return failed;
-}
-
 template <class T>
 T identity_of(ReduceOp op) {
   using Limits = std::numeric_limits<T>;
@@ -173,10 +161,9 @@ void fold_best_of_rows(bool largest, const View& x, Running running, int64_t row
 
 }  // namespace
 
-bool scalar_map(ScalarOp op, DType from, DType to, const View* operands, const View& result,
+void scalar_map(ScalarOp op, DType from, DType to, const View* operands, const View& result,
                 int64_t rows, int64_t columns) {
   const Loop loop{operands, result, rows, columns};
-  if (op == ScalarOp::CheckIndex) return check_indices(loop);
   if (op == ScalarOp::Select) {
     visit_bits(to, [&]<class T>(T) { loop.select<T>(); });
   } else if (op == ScalarOp::Bitcast || (op == ScalarOp::Cast && from == to)) {
@@ -189,7 +176,6 @@ bool scalar_map(ScalarOp op, DType from, DType to, const View* operands, const V
   } else {
     visit_arithmetic(from, [&]<class T>(T) { map_arithmetic<T>(op, from, loop); });
   }
-  return false;
 }
 
 void start_fold(ReduceOp op, DType dtype, Running running, int64_t count) {

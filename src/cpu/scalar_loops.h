@@ -5,8 +5,8 @@
 /// Loops over tiles for the operations and types that have no vector form.
 namespace ingot::cpu {
 
-/// `from` is the last operand's type. Returns whether a CheckIndex failed.
-bool scalar_map(ir::ScalarOp op, DType from, DType to, const simd::View* operands,
+/// `from` is the last operand's type.
+void scalar_map(ir::ScalarOp op, DType from, DType to, const simd::View* operands,
                 const simd::View& result, int64_t rows, int64_t columns);
 
 /// The running results of a reduction. Only ArgMin and ArgMax use `positions`.

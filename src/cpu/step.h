@@ -37,6 +37,7 @@ struct Frame {
   ir::Bindings bindings;
   std::byte* scratch = nullptr;
   size_t scratch_stride = 0;
+  std::byte* shared = nullptr;  // Scratch memory for all threads.
   std::atomic<bool> overflow = false;
   std::atomic<bool> bad_index = false;
 
@@ -110,9 +111,11 @@ class Step {
   virtual std::string name() const = 0;
   /// For each thread.
   size_t scratch_bytes() const { return scratch_.bytes(); }
+  size_t shared_bytes() const { return shared_.bytes(); }
 
  protected:
   ScratchLayout scratch_;
+  ScratchLayout shared_;
 };
 
 }  // namespace ingot::cpu

@@ -6,6 +6,7 @@
 
 #include "cpu/conv_shape.h"
 #include "cpu/simd/simd.h"
+#include "cpu/steps.h"
 #include "ir/ops.h"
 #include "support/hash.h"
 
@@ -42,6 +43,12 @@ Weights choose_method(const Binding& binding) {
   if (!conv || conv->attributes.transposed) return best;
   const ConvShape shape(binding, *conv);
   const int64_t lanes = simd::contractions().lanes;
+  if (can_run_on_planes(conv->attributes, conv->w.shape)) {
+    const bool is_planar = !conv->x.access.strides.back().is(1) && shape.groups > 1;
+    if (is_planar || (shape.groups < lanes && shape.x.output >= kNarrowestPlane)) {
+      return {Method::Planes};
+    }
+  }
   if (shape.channels == 1 && shape.filters == 1 && shape.groups >= lanes)
     return {Method::Depthwise};
   for (int64_t count = 2; count * shape.filters <= lanes; ++count) {
@@ -178,6 +185,25 @@ Weights WeightStore::packed(const Binding& binding, const plan::Operand& operand
   if (narrow::has_kernel(binding.group))
     return {.narrow = packed_narrow(binding, operand.constant)};
   Weights weights = choose_method(binding);
+  if (weights.scheme || weights.merged_groups > 1) {
+    weights.plain = std::make_shared<PlainWeights>(evaluate_);
+  }
+  if (weights.method != Method::Planes) return packed_as(std::move(weights), binding, operand);
+  weights.data = std::static_pointer_cast<const float>(plain(operand.constant));
+  return weights;
+}
+
+const Weights& PlainWeights::get(const Binding& binding) {
+  const std::scoped_lock lock(mutex_);
+  if (!weights_) {
+    weights_ = WeightStore(evaluate_).packed_as({Method::Gemm}, binding,
+                                                binding.group.as<plan::Conv>()->w);
+  }
+  return *weights_;
+}
+
+Weights WeightStore::packed_as(Weights weights, const Binding& binding,
+                               const plan::Operand& operand) {
   const Method method = weights.method;
   const simd::WinogradScheme* scheme = weights.scheme;
   const auto* conv = binding.group.as<plan::Conv>();

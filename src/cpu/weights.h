@@ -13,11 +13,14 @@
 
 namespace ingot::cpu {
 
+class PlainWeights;
+
 /// The constant operand of a MatMul or Conv, packed for the method that is to multiply by it.
 struct Weights {
   enum class Method : uint8_t {
     Gemm,       // Panels, for each batch or group.
     Depthwise,  // [tap][channel]
+    Planes,     // [channel][tap]
     Winograd,   // Panels, for each group and transformed weight.
   };
   Method method;
@@ -26,6 +29,8 @@ struct Weights {
   int64_t merged_groups = 1;
   std::optional<PairedPanels> paired;
   std::shared_ptr<const float> data;
+  /// With a scheme or merged groups, which spread an infinity beyond its own windows.
+  std::shared_ptr<PlainWeights> plain;
   /// If set, it stands for all of the above.
   std::shared_ptr<const narrow::Weights> narrow;
 };
@@ -48,12 +53,16 @@ class WeightStore {
   size_t bytes() const;
 
  private:
+  friend class PlainWeights;
+
   struct Entry {
     std::weak_ptr<void> data;
     size_t bytes = 0;
   };
 
   Tensor evaluate(const ir::Value& constant) const;
+  /// Gives `weights` its data.
+  Weights packed_as(Weights weights, const Binding& binding, const plan::Operand& operand);
   std::shared_ptr<const narrow::Weights> packed_narrow(const Binding& binding,
                                                        const ir::Value& constant);
   std::shared_ptr<float> allocate(int64_t floats);
@@ -65,6 +74,19 @@ class WeightStore {
   mutable std::mutex mutex_;
   std::unordered_map<uint64_t, Entry> entries_;
   Slabs slabs_;
+};
+
+/// A convolution's weights for the direct method, packed when they are first asked for.
+class PlainWeights {
+ public:
+  explicit PlainWeights(plan::ConstantEvaluator evaluate) : evaluate_(std::move(evaluate)) {}
+
+  const Weights& get(const Binding& binding);
+
+ private:
+  plan::ConstantEvaluator evaluate_;
+  std::mutex mutex_;
+  std::optional<Weights> weights_;
 };
 
 }  // namespace ingot::cpu

@@ -77,9 +77,8 @@ const Expr* reduced_load(const Binding& binding, const Expr& reduce) {
   } else if (load->condition() != plan::kNoExpr) {
     return nullptr;
   }
-  const bool is_plain = load->kind == Expr::Kind::Load && load->shift() == plan::kNoExpr &&
-                        load->dtype == DType::F32 &&
-                        binding.schedule.buffers[load->access.buffer].dtype == DType::F32;
+  const bool is_plain =
+      load->kind == Expr::Kind::Load && load->shift() == plan::kNoExpr && load->dtype == DType::F32;
   return is_plain ? load : nullptr;
 }
 
@@ -162,8 +161,9 @@ std::optional<Pool> match_pool(const Binding& binding) {
     return std::nullopt;
   }
   pool.address = {binding(pool.load->access.offset), binding(pool.load->access.strides)};
-  pool.fold =
-      simd::elementwise().fold_windows(reduce->reduce, pool.address.factors[pool.column_axis]);
+  pool.fold = simd::elementwise().fold_windows(
+      reduce->reduce, binding.schedule.buffers[pool.load->access.buffer].dtype,
+      pool.address.factors[pool.column_axis]);
   std::vector<Linear> limits;
   const ExprId condition = pool.load->condition();
   if (!pool.fold || (condition != plan::kNoExpr && !add_limits(binding, condition, limits)) ||
@@ -263,12 +263,11 @@ class WindowStep final : public Step {
     for (size_t axis = row.size(); axis-- > 0; rest /= pool_.extents[axis]) {
       row[axis] = rest % pool_.extents[axis];
     }
-    simd::Windows windows{
-        .input = {static_cast<const float*>(frame.buffers[pool_.load->access.buffer]),
-                  static_cast<size_t>(buffer_size_)},
-        .row_stride = row.empty() ? 0 : pool_.address.factors[row.size() - 1],
-        .column = tile.column + tile.columns - width,
-        .columns = width};
+    simd::Windows windows{.input = frame.buffers[pool_.load->access.buffer],
+                          .size = buffer_size_,
+                          .row_stride = row.empty() ? 0 : pool_.address.factors[row.size() - 1],
+                          .column = tile.column + tile.columns - width,
+                          .columns = width};
     for (int64_t done = 0; done < tile.rows; done += windows.rows) {
       const int64_t in_line = row.empty() ? 1 : pool_.extents[row.size() - 1] - row.back();
       windows.offset = pool_.address.constant + pool_.address.at(row);

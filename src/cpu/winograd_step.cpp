@@ -2,6 +2,7 @@
 
 #include "cpu/conv_shape.h"
 #include "cpu/epilogue.h"
+#include "cpu/plain_conv.h"
 #include "cpu/steps.h"
 
 namespace ingot::cpu {
@@ -21,15 +22,51 @@ std::vector<int64_t> tile_starts(const ConvShape::Axis& axis, int64_t side) {
   return starts;
 }
 
+/// The binary exponents of the input's tiles. A tile's rounding errors, and its infinities, reach
+/// all its outputs, which is harmless only if no input dwarfs the others.
+class Magnitudes {
+ public:
+  void add(int exponent) {
+    if (exponent == 0) return;
+    lowest_ = std::min(lowest_, exponent);
+    highest_ = std::max(highest_, exponent);
+    sum_ += exponent;
+    ++count_;
+  }
+
+  void add(const Magnitudes& other) {
+    lowest_ = std::min(lowest_, other.lowest_);
+    highest_ = std::max(highest_, other.highest_);
+    sum_ += other.sum_;
+    count_ += other.count_;
+  }
+
+  bool are_alike() const {
+    constexpr int kNearOverflow = 127 + 100;
+    constexpr int kAboveMean = 11;
+    constexpr int kAboveLowest = 22;
+    return highest_ < kNearOverflow && (highest_ - kAboveMean) * count_ <= sum_ &&
+           highest_ - kAboveLowest <= lowest_;
+  }
+
+ private:
+  int lowest_ = 255;
+  int highest_ = 0;
+  int64_t sum_ = 0;
+  int64_t count_ = 0;
+};
+
 /// A task transforms some tiles of the input, multiplies at each point by the weights of some
 /// filters, and transforms the products back, all within its own scratch memory. A block's `outer`
-/// is its group.
+/// is its group. Where tiles are too few for that to keep many threads from all fetching the same
+/// weights, they instead do each of the three phases together, and divide the points between them.
 class WinogradStep final : public Step {
  public:
   WinogradStep(const Binding& binding, const Weights& weights)
       : shape_(binding, *binding.group.as<plan::Conv>()),
         weights_(weights.data.get()),
         paired_(weights.paired),
+        plain_(binding, weights),
         scheme_(*weights.scheme),
         points_(scheme_.points * scheme_.points),
         tops_(tile_starts(shape_.y, scheme_.outputs)),
@@ -42,17 +79,44 @@ class WinogradStep final : public Step {
     }
     std::ranges::sort(products_order_);
     choose_blocks(binding);
+    is_phased_ = phases_pay();
+    if (is_phased_) {
+      block_tiles_ = tiles_;
+      block_filters_ = shape_.filters;
+      block_channels_ = shape_.channels;
+    }
     epilogue_.emplace(binding, block_filters_ + simd_.lanes, scratch_);
     // An odd number of cache lines keeps the points out of one another's cache sets.
     input_stride_ = (divide_up(block_tiles_ * (block_channels_ + simd_.lanes), 16) | 1) * 16;
     product_stride_ = (divide_up(block_tiles_ * (block_filters_ + simd_.lanes), 16) | 1) * 16;
-    inputs_ = scratch_.take<float>(points_ * input_stride_);
-    products_ = scratch_.take<float>(points_ * product_stride_);
+    magnitudes_ = scratch_.take<Magnitudes>(1);
+    inputs_ = (is_phased_ ? shared_ : scratch_).take<float>(points_ * input_stride_);
+    products_ = (is_phased_ ? shared_ : scratch_).take<float>(points_ * product_stride_);
     if (paired_)
       balanced_ = scratch_.take<float>(block_tiles_ * simd::paired_stride(block_channels_));
   }
 
   void run(Frame& frame) const override {
+    for (int slot = 0; slot < threads_; ++slot) magnitudes_in(frame.scratch_of(slot)) = {};
+    is_phased_ ? run_phases(frame) : run_blocks(frame);
+    Magnitudes all;
+    for (int slot = 0; slot < threads_; ++slot) all.add(magnitudes_in(frame.scratch_of(slot)));
+    if (!all.are_alike()) plain_.run(frame);
+  }
+
+  std::string name() const override {
+    return fmt::format("winograd{} {}x{}x{}{}", scheme_.outputs, block_tiles_, block_filters_,
+                       block_channels_, paired_ ? " paired" : (is_phased_ ? " in phases" : ""));
+  }
+
+ private:
+  struct Corner {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  void run_blocks(Frame& frame) const {
     const int64_t down = divide_up(tiles_, block_tiles_);
     const int64_t across = pieces(shape_.filters, block_filters_);
     // Neighbouring groups share cache lines, so they follow one another.
@@ -66,26 +130,61 @@ class WinogradStep final : public Step {
       std::byte* scratch = frame.scratch_of(slot);
       for (int64_t channel = 0, count = 0; channel < shape_.channels; channel += count) {
         count = piece_from(channel, shape_.channels, block_channels_);
-        transform_input(frame, scratch, block, channel, count);
+        transform_input(frame, scratch, block, channel, count, piece_at<float>(scratch, inputs_));
         simd::Lookahead lookahead;
         if (count == shape_.channels && shape_.groups == 1) look_ahead(lookahead, frame, block);
         multiply(scratch, block, channel, count, lookahead);
       }
-      transform_output(frame, scratch, block);
+      transform_output(frame, scratch, block, piece_at<float>(scratch, products_));
     });
   }
 
-  std::string name() const override {
-    return fmt::format("winograd{} {}x{}x{}{}", scheme_.outputs, block_tiles_, block_filters_,
-                       block_channels_, paired_ ? " paired" : "");
+  /// Compares the floats that a thread has to fetch from beyond its own cache.
+  bool phases_pay() const {
+    constexpr int64_t kMostDepth = 512;
+    if (paired_ || shape_.groups > 1 || shape_.channels > kMostDepth ||
+        shape_.filters > kMostDepth || scheme_.weights != scheme_.points) {
+      return false;
+    }
+    const int64_t together =
+        shape_.channels * shape_.filters + 2 * tiles_ * (shape_.channels + shape_.filters);
+    return threads_ > 2 && 10 * together < 7 * threads_ * shape_.channels *
+                                               std::min(block_filters_, shape_.filters);
   }
 
- private:
-  struct Corner {
-    int64_t image;
-    int64_t y;
-    int64_t x;
-  };
+  void run_phases(Frame& frame) const {
+    auto* inputs = piece_at<float>(frame.shared, inputs_);
+    auto* products = piece_at<float>(frame.shared, products_);
+    const int64_t channels = shape_.channels;
+    const int64_t filters = shape_.filters;
+    parallel_for(tiles_, threads_, [&](int64_t tile, int slot) {
+      transform_input(frame, frame.scratch_of(slot), {.row = tile, .rows = 1}, 0, channels,
+                      inputs + tile * channels);
+    });
+    const int64_t panels = divide_up(filters, simd_.panel_width);
+    parallel_for(points_ * panels, threads_, [&](int64_t task) {
+      const int64_t point = task / panels;
+      const int64_t column = task % panels * simd_.panel_width;
+      const int64_t columns = std::min(simd_.panel_width, filters - column);
+      const float* panel = weights_ + point * panel_floats(filters, channels) + column * channels;
+      simd_.multiply({.rows = tiles_,
+                      .columns = columns,
+                      .depth = channels,
+                      .a = {inputs + point * input_stride_, channels},
+                      .b = panel,
+                      .panel_depth = channels,
+                      .next_b = panel + panel_floats(columns, channels),
+                      .c = {products + point * product_stride_ + column, filters}});
+    });
+    parallel_for(tiles_, threads_, [&](int64_t tile, int slot) {
+      transform_output(frame, frame.scratch_of(slot), {.row = tile, .rows = 1, .columns = filters},
+                       products + tile * filters);
+    });
+  }
+
+  Magnitudes& magnitudes_in(std::byte* scratch) const {
+    return *piece_at<Magnitudes>(scratch, magnitudes_);
+  }
 
   int64_t patch_rows() const { return paired_ ? simd::kPairedRows : simd::kProductRows; }
 
@@ -142,7 +241,7 @@ class WinogradStep final : public Step {
   }
 
   void transform_input(const Frame& frame, std::byte* scratch, const Tile& block, int64_t channel,
-                       int64_t channels) const {
+                       int64_t channels, float* inputs) const {
     const auto& [y, x] = std::tie(shape_.y, shape_.x);
     const float* zeros = PixelEpilogue::zeros();
     const int64_t points = scheme_.points;
@@ -165,8 +264,9 @@ class WinogradStep final : public Step {
         const int64_t offset = from_y * y.pitch + left * x.pitch;
         for (int64_t j = begin; j < end; ++j) line[j] = image + (offset + j * spacing);
       }
-      scheme_.input(pixels.data(), piece_at<float>(scratch, inputs_) + t * channels, input_stride_,
-                    channels);
+      const int exponent =
+          scheme_.input(pixels.data(), inputs + t * channels, input_stride_, channels);
+      if (block.column == 0) magnitudes_in(scratch).add(exponent);
     }
   }
 
@@ -227,7 +327,8 @@ class WinogradStep final : public Step {
     }
   }
 
-  void transform_output(Frame& frame, std::byte* scratch, const Tile& block) const {
+  void transform_output(Frame& frame, std::byte* scratch, const Tile& block,
+                        const float* products) const {
     const auto& [y, x] = std::tie(shape_.y, shape_.x);
     PixelEpilogue::Writer writer(*epilogue_, frame, scratch,
                                  block.outer * shape_.filters + block.column, block.columns);
@@ -242,8 +343,8 @@ class WinogradStep final : public Step {
                        : PixelEpilogue::kNoPixel;
         }
       }
-      scheme_.output(piece_at<float>(scratch, products_) + t * block.columns, product_stride_,
-                     block.columns, writer.next({rows.data(), row}));
+      scheme_.output(products + t * block.columns, product_stride_, block.columns,
+                     writer.next({rows.data(), row}));
     }
     writer.flush();
   }
@@ -252,6 +353,7 @@ class WinogradStep final : public Step {
   ConvShape shape_;
   const float* weights_;
   std::optional<PairedPanels> paired_;
+  PlainConv plain_;
   const simd::WinogradScheme& scheme_;
   int64_t points_;
   std::vector<std::pair<int64_t, int64_t>> products_order_;  // Weight and point.
@@ -259,12 +361,14 @@ class WinogradStep final : public Step {
   std::vector<int64_t> lefts_;
   int64_t tiles_;
   int threads_ = 1;
+  bool is_phased_ = false;
   int64_t block_tiles_ = 0;
   int64_t block_filters_ = 0;
   int64_t block_channels_ = 0;
   std::optional<PixelEpilogue> epilogue_;
   int64_t input_stride_ = 0;
   int64_t product_stride_ = 0;
+  size_t magnitudes_ = 0;
   size_t inputs_ = 0;
   size_t products_ = 0;
   size_t balanced_ = 0;

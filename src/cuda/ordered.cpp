@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "cuda/source.h"
 #include "plan/leading.h"
 
@@ -40,7 +42,9 @@ Kernel generate(const Problem& problem) {
   const ir::Node& node = *opaque.node;
   Source source(problem);
   std::string buffers = source.pointer(opaque.result);
-  for (const int operand : opaque.operands) buffers += ", " + source.pointer(operand);
+  // A Suppress may have a fourth, which only allows it to stop early.
+  for (const int operand : opaque.operands | std::views::take(3))
+    buffers += ", " + source.pointer(operand);
   if (node.is<prim::Scatter>()) return generate_scatter(source, node, buffers);
 
   const int64_t length = node.shape.back().hint();

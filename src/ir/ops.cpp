@@ -7,6 +7,7 @@
 #include "ir/axes.h"
 #include "ir/build.h"
 #include "ir/elements.h"
+#include "ir/suppress.h"
 #include "support/overloaded.h"
 
 namespace ingot::ir {
@@ -154,7 +155,10 @@ Value rebuild(const Value& node, std::vector<Value> inputs) {
           [&](const prim::Reduce& p) { return reduce(p.op, x, p.axes); },
           [&](const prim::Scan& p) { return scan(p.op, x); },
           [&](const prim::ArgSort& p) { return arg_sort(x, p.descending); },
-          [&](const prim::Suppress&) { return suppress(x, inputs[1], inputs[2]); },
+          [&](const prim::Suppress&) {
+            return inputs.size() == 3 ? suppress(x, inputs[1], inputs[2])
+                                      : suppress_until(x, inputs[1], inputs[2], inputs[3]);
+          },
           [&](const prim::MatMul&) { return matmul(x, inputs[1]); },
           [&](const prim::Conv& p) { return conv(x, inputs[1], p); },
           [&](const prim::Attention& p) {

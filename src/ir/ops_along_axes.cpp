@@ -6,6 +6,7 @@
 #include "ir/axes.h"
 #include "ir/build.h"
 #include "ir/ops.h"
+#include "ir/suppress.h"
 
 namespace ingot::ir {
 namespace {
@@ -138,6 +139,14 @@ Value suppress(const Value& boxes, const Value& candidates, const Value& thresho
   }
   return build::node(prim::Suppress{}, {boxes, candidates, reshape(threshold, {})}, DType::Bool,
                      shape);
+}
+
+Value suppress_until(const Value& boxes, const Value& candidates, const Value& threshold,
+                     const Value& enough) {
+  build::check_type("suppress", enough, DType::I64);
+  std::vector<Value> inputs = suppress(boxes, candidates, threshold)->inputs;
+  inputs.push_back(reshape(enough, {}));
+  return build::node(prim::Suppress{}, inputs, DType::Bool, candidates->shape);
 }
 
 }  // namespace ingot::ir

@@ -171,7 +171,7 @@ bool Session::is_only_written(size_t position) {
 }
 
 plan::Faults Session::attempt(std::span<const Tensor> inputs, const Destination& destination) {
-  const std::span<const Tensor> outputs = destination(call_.output_shapes);
+  const std::span<const Tensor> outputs = destination(call_.output_shapes, {});
   std::vector<std::pair<const Tensor*, void*>> on_device;
   std::vector<std::pair<const Tensor*, void*>> on_host;
   output_addresses_.clear();
@@ -212,9 +212,10 @@ std::optional<plan::Faults> Session::start_stages(std::span<const Tensor> inputs
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     check_declared_type(engine_.outputs()[i], result.outputs[i].dtype());
   }
-  const std::span<const Tensor> outputs = destination(shapes_of(result.outputs));
+  const std::span<const Tensor> outputs = destination(shapes_of(result.outputs), result.outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& from = result.outputs[i];
+    if (outputs[i].data() == from.data()) continue;
     // Only the results of disabled ops lie outside the pool and the inputs.
     if (!engine_.settings().disabled_ops.empty()) {
       copy(*stream_, outputs[i], from);
@@ -277,9 +278,17 @@ void Session::run_until_right(std::span<const Tensor> inputs, const Destination&
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs) {
   const std::scoped_lock lock(mutex_);
   std::vector<Tensor> outputs;
-  run_until_right(inputs, [&](std::span<const Shape> shapes) {
+  run_until_right(inputs, [&](std::span<const Shape> shapes, std::span<const Tensor> made) {
+    constexpr size_t kWorthAdopting = size_t{64} << 10;
     outputs.clear();
     for (size_t i = 0; i < shapes.size(); ++i) {
+      const auto shares = [&](const Tensor& other) { return overlap(made[i], other); };
+      if (!made.empty() && device_ == Device() && engine_.settings().disabled_ops.empty() &&
+          made[i].bytes() >= kWorthAdopting && std::ranges::none_of(inputs, shares) &&
+          std::ranges::none_of(outputs, shares)) {
+        outputs.push_back(made[i]);
+        continue;
+      }
       checked_bytes(engine_.outputs()[i].dtype, shapes[i]);
       outputs.emplace_back(engine_.outputs()[i].dtype, shapes[i]);
     }
@@ -290,7 +299,7 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs) {
 
 void Session::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   const std::scoped_lock lock(mutex_);
-  run_until_right(inputs, [&](std::span<const Shape> shapes) {
+  run_until_right(inputs, [&](std::span<const Shape> shapes, std::span<const Tensor> /*made*/) {
     check_outputs(inputs, outputs, shapes, /*may_be_on_host=*/true);
     return outputs;
   });
@@ -304,7 +313,7 @@ std::vector<Tensor> Session::run_borrowing(std::span<const Tensor> inputs) {
   };
   std::vector<Tensor> outputs;
   std::vector<Slot> replaced;  // An input need not own its memory.
-  run_until_right(inputs, [&](std::span<const Shape> shapes) {
+  run_until_right(inputs, [&](std::span<const Shape> shapes, std::span<const Tensor> /*made*/) {
     outputs.clear();
     for (size_t i = 0; i < shapes.size(); ++i) {
       auto& [slot, spare] = lent_slots_[i];
@@ -361,10 +370,11 @@ void Session::enqueue_stages(std::span<const Tensor> inputs, std::span<const Ten
   hold(inputs);
   hold(outputs);
   enqueued_program_ = program_;
-  const auto faults = start_stages(inputs, [&](std::span<const Shape> shapes) {
-    check_outputs(inputs, outputs, shapes, /*may_be_on_host=*/false);
-    return outputs;
-  });
+  const auto faults =
+      start_stages(inputs, [&](std::span<const Shape> shapes, std::span<const Tensor> /*made*/) {
+        check_outputs(inputs, outputs, shapes, /*may_be_on_host=*/false);
+        return outputs;
+      });
   if (faults) save(*faults);
 }
 

@@ -28,8 +28,9 @@ class Session {
     std::shared_ptr<void> memory;
     size_t bytes = 0;
   };
-  /// Supplies the outputs, once their shapes are known.
-  using Destination = std::function<std::span<const Tensor>(std::span<const Shape>)>;
+  /// Supplies the outputs, once their shapes are known. It may adopt the results that stages made.
+  using Destination =
+      std::function<std::span<const Tensor>(std::span<const Shape>, std::span<const Tensor> made)>;
 
   /// To the engine's current program, unless another is given.
   void bind(std::span<const Tensor> inputs, std::shared_ptr<Program> program = nullptr);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <mutex>
 #include <unordered_map>
 #include <utility>
 
@@ -11,6 +12,7 @@ namespace ingot::runtime {
 
 /// Memory for the tensors between stages. It serves one stream, and must outlive that one's work.
 /// A block can be handed out again while kernels still read it, since the stream keeps their order.
+/// One that became a call's result may come back from any thread.
 class StagePool {
  public:
   std::shared_ptr<void> allocate(plan::Backend& backend, size_t bytes) {
@@ -19,11 +21,16 @@ class StagePool {
     const size_t size = (bytes + step - 1) / step * step;
     std::shared_ptr<Shelf>& shelf = shelves_[size];
     if (!shelf) shelf = std::make_shared<Shelf>();
-    shelf->last_used = call_;
+    const std::scoped_lock lock(shelf->mutex);
+    if (std::exchange(shelf->last_used, call_) != call_) shelf->taken = 0;
+    shelf->most_taken = std::max(shelf->most_taken, ++shelf->taken);
     if (shelf->blocks.empty()) shelf->blocks.push_back(backend.allocate(size));
     std::shared_ptr<void> block = std::move(shelf->blocks.back());
     shelf->blocks.pop_back();
-    return {block.get(), [shelf, block](void*) { shelf->blocks.push_back(block); }};
+    return {block.get(), [shelf, block](void*) {
+              const std::scoped_lock returning(shelf->mutex);
+              if (shelf->blocks.size() < shelf->most_taken) shelf->blocks.push_back(block);
+            }};
   }
 
   /// Keeps host memory that queued work may touch.
@@ -49,6 +56,9 @@ class StagePool {
   struct Shelf {
     std::vector<std::shared_ptr<void>> blocks;
     size_t last_used = 0;
+    size_t taken = 0;       // In that call.
+    size_t most_taken = 0;  // In any one. No more are kept.
+    std::mutex mutex;
   };
   std::unordered_map<size_t, std::shared_ptr<Shelf>> shelves_;
   std::vector<Tensor> held_;

@@ -25,7 +25,7 @@ namespace {
 
 constexpr int kMaxRanges = 64;
 // Long enough to bridge the gap between two kernels, and short against that between two requests.
-constexpr std::chrono::microseconds kSpinTime{500};
+constexpr std::chrono::microseconds kSpinTime{1000};
 
 thread_local int serial_scopes = 0;
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
@@ -60,6 +61,22 @@ TEST(CpuAnchors, FinishesAClampThatTheKernelBegan) {
   const Value y = matmul(x, random_constant({16, 20}, 1)) + random_constant({16}, 2);
   const Value positive = map(ScalarOp::Max, {y, scalar(0)});
   EXPECT_TRUE(matches_reference({{x}, {map(ScalarOp::Min, {positive, scalar(1)}) + positive}}));
+}
+
+TEST(CpuAnchors, AddsThePartThatAnIndexPicks) {
+  const Value x = input(0, DType::F32, {1, 4, 20});
+  const Value parts = input(1, DType::F32, {3, 4, 16});
+  const Value index = input(2, DType::I64, {1, 1, 1});
+  const Value checked = map(ScalarOp::CheckIndex, {index, scalar(3, DType::I64)});
+  const Graph graph{{x, parts, index},
+                    {matmul(x, random_constant({16, 20}, 1)) + gather(parts, checked, 0)}};
+  std::vector<Tensor> inputs = random_inputs(graph);
+  inputs[2].values<int64_t>()[0] = -1;
+  EXPECT_TRUE(matches_reference(graph, inputs));
+  inputs[2].values<int64_t>()[0] = 3;
+  CpuRun run(graph);
+  run(inputs);
+  EXPECT_TRUE(run.faults().bad_index);
 }
 
 TEST(CpuAnchors, MultipliesBatchesInAnyLayoutAndType) {
@@ -127,6 +144,55 @@ TEST(CpuAnchors, ConvolvesByWinograd) {
   expect_conv("winograd2", {12, 2, 2, 64}, {64, 3, 3, 64}, 1, 1, 1);
 }
 
+TEST(CpuAnchors, DividesWinogradsPointsWhereTilesAreFew) {
+  const Value x = input(0, DType::F32, {1, 11, 14, 70});
+  const auto make = [&](uint64_t seed) {
+    return conv(x, random_constant({83, 3, 3, 70}, seed), {{1, 1}, {1, 1}, {1, 1}, {1, 1}});
+  };
+  Value residual;
+  const std::vector<Value> outputs = epilogues_of(make, residual);
+  const Graph graph{{x, residual}, outputs};
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  CpuRun run(graph, {}, DType::F32, CpuRun::make_backend(24));
+  EXPECT_TRUE(is_close(run(inputs), interpret(graph, inputs), 1e-4));
+  EXPECT_NE(run.kernels(inputs).find("in phases"), std::string::npos) << run.kernels(inputs);
+}
+
+TEST(CpuAnchors, ConvolvesPlaneByPlane) {
+  expect_conv("planes", {2, 5, 45, 3}, {3, 5, 3, 1}, 1, 2, 2, 3);
+  expect_conv("planes", {1, 2100, 1}, {1, 7, 1}, 1, 1, 9);
+  const Value x = input(0, DType::F32, {2, 19, 9, 37});
+  const auto make = [&](uint64_t seed) {
+    return conv(transpose(x, {0, 2, 3, 1}), random_constant({19, 3, 3, 1}, seed),
+                {{2, 1}, {1, 1}, {1, 2}, {0, 1}, 19});
+  };
+  Value residual;
+  const std::vector<Value> outputs = epilogues_of(make, residual);
+  EXPECT_TRUE(matches_reference({{x, residual}, outputs}));
+  EXPECT_EQ(kernels_of({{x, residual}, outputs}).find("tiles"), std::string::npos);
+}
+
+/// The small results alone, so that large ones do not hide their errors.
+Value clipped(const Value& y) {
+  return map(ScalarOp::Min, {map(ScalarOp::Max, {y, scalar(-100)}), scalar(100)});
+}
+
+TEST(CpuAnchors, AnOutlierReachesOnlyItsOwnWindows) {
+  for (const auto& [channels, groups, stride, side] :
+       {std::array<int64_t, 4>{32, 1, 1, 13}, {48, 1, 2, 24}, {64, 1, 1, 2}, {8, 4, 1, 5}}) {
+    const Value x = input(0, DType::F32, {side == 2 ? 12 : 1, side, side, channels});
+    const Value y = conv(x, random_constant({channels, 3, 3, channels / groups}, 1),
+                         {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
+    const Graph graph{{x}, {clipped(y)}};
+    int64_t pixel = side + 1;
+    for (const float outlier : {INFINITY, NAN, -1e12F, 3e38F}) {
+      const std::vector<Tensor> inputs = random_inputs(graph);
+      inputs[0].values<float>()[pixel++ * channels + 3] = outlier;
+      EXPECT_TRUE(matches_reference(graph, inputs)) << outlier << " among " << channels;
+    }
+  }
+}
+
 TEST(CpuAnchors, RunsChainsBandByBand) {
   for (const auto [size, stride] : {std::pair{3, 1}, {5, 2}}) {
     const Value x = input(0, DType::F32, {3, 131, 47, 2});
@@ -182,6 +248,33 @@ TEST_F(CpuPairs, EachResultIsAccurateAtAnyScale) {
     ASSERT_NEAR(actual[i], plain[i] * scale, 1e-4 * scale) << i;
   }
   EXPECT_TRUE(std::isnan(actual.back()));
+}
+
+TEST_F(CpuPairs, InfinitiesAndOutliersActAsInAPlainProduct) {
+  constexpr int64_t kSize = 140;
+  const Tensor weights = random_tensor(DType::F32, {kSize, kSize}, 1);
+  for (int64_t c = 0; c < kSize; c += 2) weights.values<float>()[c * kSize + 5] = 0;
+  Graph graph = product_by(weights, 30);
+  graph.outputs[0] = clipped(graph.outputs[0]);
+  EXPECT_NE(kernels_of(graph).find("paired"), std::string::npos);
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  int64_t row = 0;
+  for (const float outlier : {INFINITY, -INFINITY, NAN, 1e9F, -3e38F}) {
+    inputs[0].values<float>()[row * kSize + 5] = outlier;
+    row += 6;
+  }
+  EXPECT_TRUE(matches_reference(graph, inputs));
+}
+
+TEST_F(CpuPairs, LargeTermsWithoutWeightLeaveNoTrace) {
+  constexpr int64_t kSize = 128;
+  const Tensor weights = random_tensor(DType::F32, {kSize, kSize}, 1);
+  std::fill_n(weights.values<float>().begin(), 20, 0.0F);
+  Graph graph = product_by(weights, 8);
+  graph.outputs[0] = clipped(graph.outputs[0]);
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  for (float& x : inputs[0].values<float>().first(20)) x *= 1e9F;
+  EXPECT_TRUE(matches_reference(graph, inputs));
 }
 
 TEST_F(CpuPairs, LeavesOutSparseAndWholeWeights) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "cpu/harness.h"
@@ -212,6 +213,29 @@ TEST(CpuExpressions, GathersColumnsByShuffling) {
     }
     EXPECT_TRUE(matches_reference(graph));
   }
+}
+
+TEST(CpuExpressions, SamplesPlanesFromAChannelsLastCopy) {
+  const Value x = input(0, DType::F32, {2, 17, 20});
+  const Value places = input(1, DType::I64, {2, 1, 45});
+  std::vector<int64_t> chosen(90);
+  for (int64_t i = 0; i < 90; ++i) chosen[i] = i * 7 % 20;
+  const Graph graph{{x, places}, {gather(x, places, 2)}};
+  const std::vector inputs = {random_tensor(DType::F32, {2, 17, 20}, 1),
+                              from_integers(DType::I64, {2, 1, 45}, chosen)};
+  EXPECT_TRUE(matches_reference(graph, inputs));
+  EXPECT_EQ(std::ranges::count(CpuRun(graph).kernels(inputs), ';'), 2);
+}
+
+TEST(CpuExpressions, ThreadsShareOneScatterInOrder) {
+  const Value x = input(0, DType::F32, {40000, 2});
+  const Value updates = input(1, DType::F32, {700, 2});
+  std::vector<int64_t> places(1400);
+  for (int64_t i = 0; i < 1400; ++i) places[i] = i % 500 * 79;
+  const Value indices = constant(from_integers(DType::I64, {700, 2}, places));
+  EXPECT_TRUE(matches_reference(
+      {{x, updates},
+       {scatter(x, indices, updates, 0), scatter(x, indices, updates, 0, ReduceOp::Sum)}}));
 }
 
 TEST(CpuExpressions, JoinsShortAxesIntoColumns) {

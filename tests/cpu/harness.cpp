@@ -62,8 +62,8 @@ void for_each_instruction_set(const Use& use) {
 
 }  // namespace
 
-std::shared_ptr<plan::Backend> CpuRun::make_backend() {
-  return cpu::make_backend({.threads = 3, .evaluate = [](const ir::Value& value) {
+std::shared_ptr<plan::Backend> CpuRun::make_backend(int threads) {
+  return cpu::make_backend({.threads = threads, .evaluate = [](const ir::Value& value) {
                               return ir::interpret(ir::Graph{{}, {value}}, {})[0];
                             }});
 }

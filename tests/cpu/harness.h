@@ -10,11 +10,11 @@ namespace ingot::test {
 /// A graph compiled for the CPU, without the optimising passes.
 class CpuRun {
  public:
+  /// With the reference interpreter for constants.
+  static std::shared_ptr<plan::Backend> make_backend(int threads = 3);
+
   explicit CpuRun(const ir::Graph& graph, ir::Bindings hints = {}, DType float_type = DType::F32,
                   std::shared_ptr<plan::Backend> backend = make_backend());
-
-  /// Three threads, and the reference interpreter for constants.
-  static std::shared_ptr<plan::Backend> make_backend();
 
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs, ir::Bindings bindings = {});
   /// Of the last call.

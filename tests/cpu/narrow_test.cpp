@@ -164,6 +164,39 @@ TEST(CpuNarrow, Bf16IsStoredAndReadBetweenLayers) {
   });
 }
 
+TEST(CpuNarrow, Bf16Attends) {
+  for (const auto& [queries, keys, depth, width] :
+       {std::array{35, 71, 10, 19}, {16, 128, 64, 64}}) {
+    const Value q = input(0, DType::F32, {2, queries, 2, depth});
+    const Value k = input(1, DType::F32, {2, keys, 2, depth});
+    const Value v = input(2, DType::F32, {2, keys, 2, width});
+    const Value bias = input(3, DType::F32, {1, 1, queries, keys});
+    const Value mixed =
+        matmul(attention(q, k, v, nullptr, {0.25, false}), coarse_constant({8, width}, 1));
+    const Graph graph{{q, k, v, bias},
+                      {attention(q, k, v, bias, {0.25, true}), mixed * unary(Sigmoid, mixed)}};
+    const std::vector<Tensor> inputs = inputs_of(graph);
+    // All of the first row is masked, and a part of the second.
+    std::fill_n(inputs[3].values<float>().begin(), keys + 30, -INFINITY);
+    inputs[3].values<float>()[5 * static_cast<size_t>(keys)] = NAN;
+    const std::vector<Tensor> expected = interpret(graph, inputs);
+    for_each_multiplier(DType::BF16, [&] {
+      CpuRun run(graph, {}, DType::BF16);
+      EXPECT_TRUE(is_close(run(inputs), expected, 3e-2));
+      EXPECT_EQ(run.kernels(inputs).find("attention "), std::string::npos) << run.kernels(inputs);
+    });
+  }
+}
+
+TEST(CpuNarrow, WeightsOfSevenBitsNeverSaturate) {
+  const Value x = input(0, DType::U8, {9, 130});
+  const Value is_high = map(Less, {random_constant({40, 1}, 1), random_constant({40, 130}, 2)});
+  for (const int largest : {64, 65}) {
+    expect_exact(
+        {{x}, {matmul(x, select(is_high, scalar(largest, DType::I8), scalar(-64, DType::I8)))}});
+  }
+}
+
 TEST(CpuNarrow, UsualEpiloguesStayInRegisters) {
   constexpr Grid kSkewed{DType::U8, 1.0 / 32, 37};
   constexpr Grid kSigned{DType::I8, 1.0 / 16, -5};

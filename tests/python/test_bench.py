@@ -25,3 +25,16 @@ def test_a_skeleton_is_filled_checked_and_timed(tmp_path):
     assert 0 < timed["error"] < 1e-4 and timed["ms"] > 0 and timed["peers_ms"]["onnxruntime"] > 0
     assert "absent-1.skeleton" in absent["failure"]
     assert "over 1 of 2 cases" in table
+
+
+def test_either_quantiser_writes_the_file_that_all_runtimes_time(tmp_path):
+    shutil.copy(ROOT / "examples/shapes/shapes.onnx", tmp_path / "shapes-1.onnx")
+    image = np.random.default_rng(0).random((1, 3, 192, 256), np.float32)
+    np.savez(tmp_path / "shapes-1.inputs.npz", image=image)
+    script = (sys.executable, ROOT / "bench/compare.py", "shapes-1", "--device", "cpu")
+    options = ("--precision", "int8", "--models", ".", "--seconds", 0.01, "--json", "report.json")
+    for quantizer in ("onnxruntime", "ingot"):
+        command(tmp_path, *script, *options, "--quantizer", quantizer)
+        (result,) = json.loads((tmp_path / "report.json").read_text())
+        assert b"QuantizeLinear" in (tmp_path / f"shapes-1.qdq-{quantizer}.onnx").read_bytes()
+        assert result["fp32_errors"]["ingot"] > 0 and result["peers_ms"]["onnxruntime"] > 0

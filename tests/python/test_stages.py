@@ -352,3 +352,13 @@ def test_slices_whose_bounds_come_from_data(step):
             *({"x": noise(n), "a": a, "b": b} for n in (5, 1) for a in bounds for b in bounds),
         )
     assert len(stages) < 12
+
+
+def test_large_results_outlive_later_calls_and_the_engine():
+    engine = build(POSITIVES)
+    inputs = [np.abs(noise(8000, 5)) + np.float32(i + 1) for i in range(3)]
+    results = [engine.run([x]) for x in inputs]
+    del engine
+    for x, result in zip(inputs, results, strict=True):
+        assert not np.shares_memory(result["same"], x)
+        np.testing.assert_allclose(result["y"], np.sqrt(x).ravel(), 1e-6)

@@ -127,9 +127,18 @@ class ByteProduct {
     notes.multiply = VectorProduct<WideLevels>::multiply;
   }
 
+  /// With weights of seven bits, no pair of products can saturate.
+  static void leave(std::byte* /*a*/, const Product& /*product*/, Notes& notes) {
+    notes.multiply = VectorProduct<SmallLevels<2, false>>::multiply;
+  }
+
   static void prepare(std::byte* a, const Product& product, std::byte* notes) {
     auto* best = widen;
     double least = 2.7 + 8 / static_cast<double>(product.columns);
+    if (product.has_small_weights) {
+      best = leave;
+      least = SmallLevels<2, false>::kCycles;
+    }
     const auto consider = [&]<class Dot>(Dot) HWY_ATTR {
       const double cycles = Dot::kCycles < least ? estimate<Dot>(product) : least;
       if (cycles < least) best = set_aside<Dot>;

@@ -233,7 +233,8 @@ class ChainFinder {
     const ExprId gate = other(next, ScalarOp::Mul, at_);
     if (gate == kNoExpr) return false;
     if (is(gate, ScalarOp::Sigmoid) && exprs_[gate].args[0] == at_) {
-      return go(next, Stage{Kind::Silu});
+      return go(next,
+                Stage{binding_.group.operand_type == DType::BF16 ? Kind::RoughSilu : Kind::Silu});
     }
     auto [line, bounds] = match_clamp(binding_.group, gate, at_);
     if (bounds.low != 0 || bounds.high != 1 || line == at_) return false;

@@ -15,6 +15,13 @@ Finisher::Finisher(const Binding& binding, int64_t most_rows, int64_t block_colu
   if (!chain_.stages.empty()) run_stages_ = link_stages(chain_.stages);
   if (chain_.rest_from != plan::kNoExpr)
     program_.emplace(binding, tiling, scratch, chain_.rest_from);
+  for (const plan::Store& store : binding.group.stores) {
+    const Address to(binding, tiling, store.access);
+    if (program_ && store.shift == plan::kNoExpr && to.rows.step() == 1 && to.columns.is_linear() &&
+        to.columns.step() > 1) {
+      transposed_ = ChainOperand{to, binding.schedule.buffers[to.buffer].dtype};
+    }
+  }
   places_ = scratch.take<Place>(std::ssize(chain_.operands));
   tables_ = scratch.take<int64_t>((std::ssize(chain_.operands) + 1) * table_rows_);
 }
@@ -54,6 +61,18 @@ Finisher::Rows::Rows(const Finisher& owner, Frame& frame, std::byte* scratch, in
 
 void Finisher::Rows::prefetch(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
   constexpr int64_t kLine = 64;
+  if (const auto& store = owner_.transposed_; store && !list_) {
+    // Each column is a stream of its own, and they are too many for the processor to follow.
+    const Address& to = store->address;
+    const auto size = static_cast<int64_t>(size_of(store->dtype));
+    const int64_t ahead = to.offset + to.rows.offset(first_ + row) + rows;
+    for (int64_t c = column; c < column + columns; ++c) {
+      const std::byte* data = static_cast<const std::byte*>(frame_.buffers[to.buffer]) +
+                              (ahead + c * to.columns.step()) * size;
+      for (int64_t byte = 0; byte < rows * size; byte += kLine)
+        __builtin_prefetch(data + byte, 0, 2);
+    }
+  }
   const std::vector<ChainOperand>& operands = owner_.chain_.operands;
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!operands[i].has_rows || operands[i].index) continue;

@@ -39,6 +39,7 @@ class Finisher {
   Chain chain_;
   StagesFunction run_stages_ = nullptr;
   std::optional<Program> program_;
+  std::optional<ChainOperand> transposed_;  // A store of the program's, if its rows adjoin.
   bool has_integer_sums_;
   int64_t table_rows_;
   size_t places_;

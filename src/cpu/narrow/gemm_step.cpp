@@ -113,7 +113,9 @@ Work work_of(const ConvShape& shape, const Weights& weights) {
   const int64_t row_bytes = 4 * weights.steps;
   const bool weights_stay = shape.filters * weights.column_bytes() <= kBytesInCache;
   // Weights that must be fetched again for each task call for tall ones.
-  const int64_t budget = weights_stay ? kBytesInFirstCache : kBytesInCache * multiplier.lanes / 8;
+  // The cores with wider vectors have larger caches, and those with tiles the largest.
+  const int64_t second = kBytesInCache * multiplier.lanes / 8 * (multiplier.begin ? 2 : 1);
+  const int64_t budget = weights_stay ? kBytesInFirstCache : second;
   const int64_t strips = budget / (row_bytes + kOverrun) / multiplier.block_rows;
   return {.count = shape.groups,
           .rows = shape.pixels(),
@@ -125,7 +127,7 @@ Work work_of(const ConvShape& shape, const Weights& weights) {
                              multiplier.products_per_cycle +
                          4 / static_cast<double>(multiplier.lanes),
           .each_row = 4 + static_cast<double>(row_bytes) / (shape.taps() > 1 ? 16 : 8),
-          .each_column = static_cast<double>(weights.column_bytes()) / 8,
+          .each_column = static_cast<double>(weights.column_bytes()) / (multiplier.begin ? 5 : 8),
           .weights_stay = weights_stay};
 }
 
@@ -166,6 +168,7 @@ class GemmStep final : public Step {
     Product product{.steps = weights_.steps,
                     .a_bytes = gatherer_.row_bytes(),
                     .starts_at_zero = dtype_ != DType::I8,
+                    .has_small_weights = weights_.are_small,
                     .sums = piece_at<int32_t>(scratch, sums_),
                     .sums_stride = kBlockColumns};
     const auto choose_rows = [&](int64_t strip) {

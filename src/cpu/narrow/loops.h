@@ -48,6 +48,36 @@ struct Stencil {
 
 void apply_stencil(const Stencil& stencil);
 
+/// to[r / 2][c] takes from[r][c] and from[r + 1][c], or 0 for a row that is missing.
+struct RowPairs {
+  const uint16_t* from;
+  int64_t from_stride;
+  int64_t rows;
+  int64_t columns;
+  uint32_t* to;
+  int64_t to_stride;
+};
+
+void pair_rows(const RowPairs& pairs);
+
+/// weights = exp(scores * scale + bias - each row's maximum), in BF16, with each row's total.
+/// Scores and weights need room for two vectors beyond the padded keys, whose weights are 0.
+struct Scores {
+  float* scores;
+  int64_t stride;
+  int64_t rows;
+  int64_t keys;
+  float scale;
+  const float* bias;  // May be null.
+  int64_t bias_stride;
+  uint16_t* weights;
+  int64_t weights_stride;
+  int64_t padded_keys;
+  float* totals;
+};
+
+void weigh_scores(const Scores& scores);
+
 /// A function of one byte.
 struct ByteTable {
   std::array<uint8_t, 256> values;
@@ -64,6 +94,7 @@ struct Stage {
     Clamp,       // x = min(max(x, a), b)
     Snap,        // x = round(min(max(x, a), b))
     Silu,        // x *= sigmoid(x)
+    RoughSilu,   // Likewise, within 5e-4, for results in BF16.
     HardSwish,   // x *= clamp(x * a + b, 0, 1)
     Gelu,        // x = gelu(x)
     Quantize,    // q = saturate(round(x) + a)

@@ -22,6 +22,7 @@ struct Product {
   /// vectors that it needs.
   const std::byte* b = nullptr;
   bool starts_at_zero = false;
+  bool has_small_weights = false;        // All are within 64 of zero.
   const int32_t* starts = nullptr;       // For each column.
   const int32_t* weight_sums = nullptr;  // Likewise, for a multiplier that prepares its rows.
   const std::byte* notes = nullptr;      // What it noted then.

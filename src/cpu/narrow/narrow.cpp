@@ -56,6 +56,10 @@ bool has_kernel(const plan::Group& group) {
 
 bool prefers_bf16(const ir::Node& node) {
   if (!multiplies_bf16()) return false;
+  if (node.is<ir::prim::Attention>()) {
+    constexpr int64_t kFewestQueries = 16;  // To pay for packing the keys and values.
+    return node.shape[1].hint() >= kFewestQueries;
+  }
   return !node.is_anchor() || (has_kernel(node, DType::BF16) && !favours_winograd(node));
 }
 

@@ -29,4 +29,8 @@ struct Packing {
 Packing choose_packing(const Binding& binding);
 std::unique_ptr<Step> make_step(const Binding& binding, const Weights& weights);
 
+/// Whether its operands lie as the next step needs them, apart from the bias.
+bool attends_in_bf16(const plan::Schedule& schedule, const plan::Attention& attention);
+std::unique_ptr<Step> make_attention_step(const Binding& binding);
+
 }  // namespace ingot::cpu::narrow

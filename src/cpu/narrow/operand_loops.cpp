@@ -1,4 +1,4 @@
-// Conversions, depthwise sums and Winograd's transforms.
+// Conversions, depthwise sums, attention's weights and Winograd's transforms.
 
 #include "cpu/simd/targets.h"
 
@@ -102,6 +102,73 @@ void sum_stencil(const Stencil& given) {
             kInts, out);
       }
     }
+  }
+}
+
+void interleave_rows(const RowPairs& given) {
+  const RowPairs pairs = given;
+  const hn::RebindToUnsigned<Floats> lanes;
+  const hn::Rebind<uint16_t, Floats> halves;
+  for (int64_t r = 0; r < pairs.rows; r += 2) {
+    const uint16_t* even = pairs.from + r * pairs.from_stride;
+    uint32_t* to = pairs.to + r / 2 * pairs.to_stride;
+    const bool has_odd = r + 1 < pairs.rows;
+    int64_t c = 0;
+    for (; has_odd && c + kLanes <= pairs.columns; c += kLanes) {
+      const auto odd = hn::PromoteTo(lanes, hn::LoadU(halves, even + pairs.from_stride + c));
+      hn::StoreU(hn::Or(hn::PromoteTo(lanes, hn::LoadU(halves, even + c)), hn::ShiftLeft<16>(odd)),
+                 lanes, to + c);
+    }
+    for (; c < pairs.columns; ++c) {
+      to[c] = even[c] | (has_odd ? uint32_t{even[pairs.from_stride + c]} << 16 : 0);
+    }
+  }
+}
+
+/// A NaN score may miss the maximum, but reaches the total.
+void weigh_rows(const Scores& given) {
+  const Scores block = given;
+  const int64_t whole = block.keys / kLanes * kLanes;
+  const int64_t end = (block.padded_keys + 2 * kLanes - 1) / (2 * kLanes) * 2 * kLanes;
+  for (int64_t r = 0; r < block.rows; ++r) {
+    float* row = block.scores + r * block.stride;
+    const float* bias = block.bias ? block.bias + r * block.bias_stride : nullptr;
+    // A finite floor keeps a row that is masked free of infinity minus infinity.
+    Vector largest = splat(std::numeric_limits<float>::lowest());
+    int64_t c = 0;
+    for (; c < whole; c += kLanes) {
+      const Vector score =
+          hn::MulAdd(load(row + c), splat(block.scale), bias ? load(bias + c) : splat(0));
+      store(score, row + c);
+      largest = hn::Max(score, largest);
+    }
+    for (; c < end; c += kLanes) {
+      const int64_t count = std::max<int64_t>(block.keys - c, 0);
+      const Vector added = bias && count > 0 ? hn::LoadN(kFloats, bias + c, count) : splat(0);
+      const Vector score =
+          hn::IfThenElse(hn::FirstN(kFloats, count),
+                         hn::MulAdd(load(row + c), splat(block.scale), added), splat(-kInfinity));
+      store(score, row + c);
+      largest = hn::Max(score, largest);
+    }
+    block.totals[r] = hn::ReduceMax(kFloats, largest);
+  }
+  const hn::Repartition<uint16_t, Floats> halves;
+  for (int64_t r = 0; r < block.rows; ++r) {
+    const float* row = block.scores + r * block.stride;
+    const Vector largest = splat(block.totals[r]);
+    Vector total = splat(0);
+    const auto weight_at = [&](int64_t c) HWY_ATTR {
+      const Vector weight = rough_exp2((load(row + c) - largest) * splat(kLog2E));
+      total = total + weight;
+      return hn::BitCast(halves, hn::BitCast(kInts, weight) + hn::Set(kInts, 0x8000));
+    };
+    for (int64_t c = 0; c < end; c += 2 * kLanes) {
+      const auto low = weight_at(c);
+      hn::StoreU(hn::ConcatOdd(halves, weight_at(c + kLanes), low), halves,
+                 block.weights + r * block.weights_stride + c);
+    }
+    block.totals[r] = hn::ReduceSum(kFloats, total);
   }
 }
 
@@ -239,12 +306,16 @@ namespace ingot::cpu::narrow {
 
 HWY_EXPORT(conversion);
 HWY_EXPORT(sum_stencil);
+HWY_EXPORT(interleave_rows);
+HWY_EXPORT(weigh_rows);
 HWY_EXPORT(schemes);
 
 ConvertFunction find_conversion(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(conversion)(from, to);
 }
 void apply_stencil(const Stencil& stencil) { HWY_DYNAMIC_DISPATCH(sum_stencil)(stencil); }
+void pair_rows(const RowPairs& pairs) { HWY_DYNAMIC_DISPATCH(interleave_rows)(pairs); }
+void weigh_scores(const Scores& scores) { HWY_DYNAMIC_DISPATCH(weigh_rows)(scores); }
 std::span<const IntegerWinograd> winograd_schemes() { return HWY_DYNAMIC_DISPATCH(schemes)(); }
 
 }  // namespace ingot::cpu::narrow

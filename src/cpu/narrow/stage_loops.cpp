@@ -133,6 +133,9 @@ HWY_INLINE Vector snap(Vector x, Vector low, Vector high) {
   return clamp(x, low, high) + rounder - rounder;
 }
 HWY_INLINE Vector silu(Vector x, Vector /*a*/, Vector /*b*/) { return x / sigmoid_divisor(x); }
+HWY_INLINE Vector rough_silu(Vector x, Vector /*a*/, Vector /*b*/) {
+  return x * hn::ApproximateReciprocal(splat(1) + rough_exp2(x * splat(-kLog2E)));
+}
 HWY_INLINE Vector hard_swish(Vector x, Vector slope, Vector offset) {
   return x * clamp(hn::MulAdd(x, slope, offset), splat(0), splat(1));
 }
@@ -349,6 +352,8 @@ Stage::Code find_code(const Stage& stage) {
       return code_of<Each<snap>>();
     case Stage::Kind::Silu:
       return code_of<Each<silu>>();
+    case Stage::Kind::RoughSilu:
+      return code_of<Each<rough_silu>>();
     case Stage::Kind::HardSwish:
       return code_of<Each<hard_swish>>();
     case Stage::Kind::Gelu:

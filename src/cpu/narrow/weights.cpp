@@ -89,6 +89,9 @@ void pack_direct(const Binding& binding, const ConvShape& shape, const Tensor& v
     }
   });
   weights.data = data;
+  weights.are_small =
+      weights.multiplier->prepare &&
+      std::ranges::all_of(values.values<int8_t>(), [](int8_t x) { return std::abs(x) <= 64; });
 }
 
 /// One filter's points, each `stride` after the last.

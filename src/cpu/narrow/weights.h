@@ -20,6 +20,7 @@ struct Weights {
   /// For each group's padded columns: what takes back the 128 that signed levels gain, or 0.
   std::vector<int32_t> starts;
   std::vector<int32_t> sums;  // Of each of those columns' integer weights.
+  bool are_small = false;
 
   int64_t column_bytes() const { return steps * multiplier->terms() * multiplier->weight_bytes(); }
   int64_t padded(int64_t columns) const {

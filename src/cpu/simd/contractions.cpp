@@ -82,6 +82,22 @@ HWY_INLINE void add_dots(const float* x, Matrix<const float> rows, int64_t lengt
   for (int i = 0; i < kCount; ++i) sums[i] += hn::ReduceSum(kFloats, parts[i]);
 }
 
+/// A long row is best read on its own, as one stream.
+HWY_INLINE float long_dot(const float* x, const float* y, int64_t length) {
+  Vector parts[4] = {splat(0), splat(0), splat(0), splat(0)};
+  int64_t k = 0;
+  for (; k + 4 * kLanes <= length; k += 4 * kLanes) {
+    INGOT_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      parts[i] = hn::MulAdd(load(x + k + i * kLanes), load(y + k + i * kLanes), parts[i]);
+    }
+  }
+  for (; k < length; k += kLanes) {
+    parts[0] = hn::MulAdd(load_up_to(x + k, length - k), load_up_to(y + k, length - k), parts[0]);
+  }
+  return hn::ReduceSum(kFloats, (parts[0] + parts[1]) + (parts[2] + parts[3]));
+}
+
 /// sums += x[i] * (row i of the matrix), for each i
 template <int kCount>
 HWY_INLINE void add_multiples(const float* x, Matrix<const float> rows, int64_t length,
@@ -117,8 +133,10 @@ void multiply_by_columns(const Product& product) {
       float sums[kAtOnce] = {};
       count = r + kAtOnce <= product.rows ? kAtOnce : 1;
       for (int64_t i = 0; i < product.segments; ++i, rows.data += product.segment_stride) {
-        if (count == 1) {
-          add_dots<1>(column + i * product.depth, rows, product.depth, sums);
+        if (count == 1 || product.depth >= 32 * kLanes) {
+          for (int64_t j = 0; j < count; ++j)
+            sums[j] +=
+                long_dot(column + i * product.depth, rows.data + j * rows.stride, product.depth);
         } else {
           add_dots<kAtOnce>(column + i * product.depth, rows, product.depth, sums);
         }
@@ -229,6 +247,35 @@ DepthwiseFunction find_depthwise(int64_t width, int64_t stride) {
   return nullptr;
 }
 
+/// Gives the column at which so many vectors no longer fit.
+template <int kVectors>
+HWY_INLINE int64_t weigh_from(int64_t c, const float* input, std::span<const int64_t> taps,
+                              const float* weights, float* results, int64_t columns) {
+  for (; c + (kVectors - 1) * kLanes < columns; c += kVectors * kLanes) {
+    Vector sums[kVectors];
+    INGOT_UNROLL
+    for (Vector& sum : sums) sum = splat(0);
+    for (size_t t = 0; t < taps.size(); ++t) {
+      const float* from = input + taps[t] + c;
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::MulAdd(load(from + v * kLanes), splat(weights[t]), sums[v]);
+      }
+    }
+    INGOT_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(sums[v], results + c + v * kLanes);
+  }
+  return c;
+}
+
+void weigh_line(const float* input, std::span<const int64_t> taps, const float* weights,
+                float* results, int64_t columns) {
+  int64_t c = weigh_from<8>(0, input, taps, weights, results, columns);
+  c = weigh_from<4>(c, input, taps, weights, results, columns);
+  c = weigh_from<2>(c, input, taps, weights, results, columns);
+  weigh_from<1>(c, input, taps, weights, results, columns);
+}
+
 /// Applies a one-dimensional transform along both axes.
 template <class Transform>
 struct Winograd {
@@ -267,14 +314,26 @@ struct Winograd {
     }
   }
 
-  HWY_FLATTEN static void input(const float* const* pixels, float* points, int64_t stride,
-                                int64_t channels) {
+  /// Between them the points at the ends of both axes, and those that share a weight, see every
+  /// pixel. They take differences, so one of the sums joins them.
+  static constexpr bool is_watched(int point) {
+    const auto is_end = [](int i) { return i == 0 || i >= Transform::kInterpolated - 1; };
+    return point == kPoints + 1 || (is_end(point / kPoints) && is_end(point % kPoints));
+  }
+
+  HWY_FLATTEN static int input(const float* const* pixels, float* points, int64_t stride,
+                               int64_t channels) {
+    auto largest = hn::Zero(kInts);
     for (int64_t channel = 0; channel < channels; channel += kLanes) {
       const int64_t c = vector_start(channel, channels);
       both_axes<Transform::input, kPoints, kPoints>(
           [&](int i) HWY_ATTR { return load(pixels[i] + c); },
-          [&](int i, Vector x) HWY_ATTR { store(x, points + i * stride + c); });
+          [&](int i, Vector x) HWY_ATTR {
+            store(x, points + i * stride + c);
+            if (is_watched(i)) largest = hn::Max(largest, hn::BitCast(kInts, hn::Abs(x)));
+          });
     }
+    return hn::ReduceMax(kInts, largest) >> 23;
   }
 
   HWY_FLATTEN static void output(const float* points, int64_t stride, int64_t channels,
@@ -300,6 +359,7 @@ const Contractions* contractions_table() {
                                   multiply,
                                   multiply_unpacked,
                                   find_depthwise,
+                                  weigh_line,
                                   {Winograd<TwoByTwo>::kScheme, Winograd<FourByFour>::kScheme,
                                    Winograd<StridedFourByFour>::kScheme}};
   return &table;

@@ -54,10 +54,22 @@ struct Folder {
     int64_t c = 0;
     if (columns >= 4 * kLanes) {
       Vector parts[4] = {total, total, total, total};
+      auto saw_nan = hn::MaskFalse(kFloats);
       for (; c + 4 * kLanes <= columns; c += 4 * kLanes) {
+        Vector next[4];
         INGOT_UNROLL
-        for (int i = 0; i < 4; ++i) parts[i] = take(parts[i], term(load(x + c + i * kLanes)));
+        for (int i = 0; i < 4; ++i) {
+          next[i] = term(load(x + c + i * kLanes));
+          if constexpr (kOp == ReduceOp::Sum) {
+            parts[i] = take(parts[i], next[i]);
+          } else {
+            parts[i] =
+                kOp == ReduceOp::Max ? hn::Max(parts[i], next[i]) : hn::Min(parts[i], next[i]);
+            if (i % 2 == 1) saw_nan = hn::Or(saw_nan, hn::IsEitherNaN(next[i - 1], next[i]));
+          }
+        }
       }
+      if (kOp != ReduceOp::Sum) parts[0] = hn::Or(parts[0], hn::VecFromMask(kFloats, saw_nan));
       total = combine(combine(parts[0], parts[1]), combine(parts[2], parts[3]));
     }
     for (; c + kLanes <= columns; c += kLanes) total = take(total, term(load(x + c)));
@@ -157,37 +169,80 @@ FoldFunction find_fold(ReduceOp op, Fold how) {
 }
 
 /// With a step of 2, folds at every position and then drops the odd ones.
-template <ReduceOp kOp, int kStep>
+template <ReduceOp kOp, int kStep, class T>
 struct WindowFolder {
   using Fold = Folder<kOp>;
 
-  template <int kVectors, bool kAtEdge>
-  static HWY_INLINE void fold(const float* row, std::span<const Tap> taps, int64_t column,
+  static HWY_INLINE Vector read(const T* from) {
+    if constexpr (std::is_same_v<T, float>) {
+      return load(from);
+    } else {
+      return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, Floats>(), from));
+    }
+  }
+
+  template <int kRows, int kVectors, bool kAtEdge>
+  static HWY_INLINE void fold(const Windows& windows, const T* row, int64_t column,
                               float* results) {
-    Vector parts[kVectors * kStep];
+    Vector parts[kRows][kVectors * kStep];
     INGOT_UNROLL
-    for (Vector& part : parts) part = splat(Fold::kIdentity);
-    for (const Tap& tap : taps) {
+    for (int r = 0; r < kRows; ++r) {
+      INGOT_UNROLL
+      for (Vector& part : parts[r]) part = splat(Fold::kIdentity);
+    }
+    for (const Tap& tap : windows.taps) {
       INGOT_UNROLL
       for (int i = 0; i < kVectors * kStep; ++i) {
         const int64_t at = column * kStep + i * kLanes;
-        Vector x = load(row + (tap.offset + at));
-        if constexpr (kAtEdge) {
-          const auto columns = hn::ShiftRight<kStep - 1>(hn::Iota(kInts, static_cast<int32_t>(at)));
-          const auto is_inside =
-              hn::AndNot(columns < hn::Set(kInts, tap.begin), columns < hn::Set(kInts, tap.end));
-          x = hn::IfThenElse(hn::RebindMask(kFloats, is_inside), x, splat(Fold::kIdentity));
+        const auto columns = hn::ShiftRight<kStep - 1>(hn::Iota(kInts, static_cast<int32_t>(at)));
+        const auto is_inside = hn::RebindMask(
+            kFloats,
+            hn::AndNot(columns < hn::Set(kInts, tap.begin), columns < hn::Set(kInts, tap.end)));
+        INGOT_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          Vector x = read(row + (tap.offset + at + r * windows.row_stride));
+          if constexpr (kAtEdge) x = hn::IfThenElse(is_inside, x, splat(Fold::kIdentity));
+          parts[r][i] = Fold::combine(parts[r][i], x);
         }
-        parts[i] = Fold::combine(parts[i], x);
       }
     }
     INGOT_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
+    for (int r = 0; r < kRows; ++r) {
+      INGOT_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
 #if HWY_TARGET != HWY_SCALAR
-      if constexpr (kStep == 2)
-        parts[2 * i] = hn::ConcatEven(kFloats, parts[2 * i + 1], parts[2 * i]);
+        if constexpr (kStep == 2)
+          parts[r][2 * i] = hn::ConcatEven(kFloats, parts[r][2 * i + 1], parts[r][2 * i]);
 #endif
-      store(parts[i * kStep], results + i * kLanes);
+        store(parts[r][i * kStep], results + r * windows.columns + i * kLanes);
+      }
+    }
+  }
+
+  /// No tap is padding in the columns [inner_begin, inner_end). Rows share the work at the edges.
+  template <int kRows>
+  static HWY_INLINE void fold_rows(const Windows& windows, const T* row, int64_t inner_begin,
+                                   int64_t inner_end, float* results) {
+    constexpr int kAtOnce = 4 / kStep;
+    const int64_t first = windows.column;
+    const int64_t end = first + windows.columns;
+    for (int64_t c = first; c < end; c += kLanes) {
+      if (c >= inner_begin && c + kAtOnce * kLanes <= inner_end) {
+        const int64_t start = c;
+        for (int r = 0; r < kRows; ++r) {
+          for (c = start; c + kAtOnce * kLanes <= inner_end; c += kAtOnce * kLanes) {
+            fold<1, kAtOnce, false>(windows, row + r * windows.row_stride, c,
+                                    results + r * windows.columns + c - first);
+          }
+        }
+      }
+      if (c == end) break;
+      c = std::min(c, end - kLanes);
+      if (c >= inner_begin && c + kLanes <= inner_end) {
+        fold<kRows, 1, false>(windows, row, c, results + c - first);
+      } else {
+        fold<kRows, 1, true>(windows, row, c, results + c - first);
+      }
     }
   }
 
@@ -196,14 +251,15 @@ struct WindowFolder {
       Vector total = splat(Fold::kIdentity);
       for (const Tap& tap : windows.taps) {
         if (c < tap.begin || c >= tap.end) continue;
-        total = Fold::combine(total, splat(windows.input[offset + tap.offset + c * kStep]));
+        total = Fold::combine(total, splat(hwy::ConvertScalarTo<float>(static_cast<const T*>(
+                                         windows.input)[offset + tap.offset + c * kStep])));
       }
       *results++ = hn::GetLane(total);
     }
   }
 
   static void run(const Windows& given, float* results) {
-    constexpr int kAtOnce = 4 / kStep;
+    constexpr int kRows = 4;
     const Windows windows = given;
     const int64_t first = windows.column;
     const int64_t end = first + windows.columns;
@@ -217,38 +273,39 @@ struct WindowFolder {
       nearest = std::min(nearest, tap.offset);
       furthest = std::max(furthest, tap.offset);
     }
-    for (int64_t r = 0; r < windows.rows; ++r, results += windows.columns) {
+    // Vectors read the padding's places too, which at the very ends do not exist.
+    const auto is_readable = [&](int64_t r) {
       const int64_t offset = windows.offset + r * windows.row_stride;
-      // Vectors read the padding's places too, which at the very ends do not exist.
-      if (offset + nearest + first * kStep < 0 ||
-          offset + furthest + end * kStep > std::ssize(windows.input)) {
-        fold_exactly(windows, offset, results);
-        continue;
-      }
-      const float* row = windows.input.data() + offset;
-      for (int64_t c = first; c < end; c += kLanes) {
-        for (; c >= inner_begin && c + kAtOnce * kLanes <= inner_end; c += kAtOnce * kLanes) {
-          fold<kAtOnce, false>(row, windows.taps, c, results + c - first);
-        }
-        if (c == end) break;
-        c = std::min(c, end - kLanes);
-        if (c >= inner_begin && c + kLanes <= inner_end) {
-          fold<1, false>(row, windows.taps, c, results + c - first);
-        } else {
-          fold<1, true>(row, windows.taps, c, results + c - first);
-        }
+      return r < windows.rows && offset + nearest + first * kStep >= 0 &&
+             offset + furthest + end * kStep <= windows.size;
+    };
+    const bool is_short = windows.columns < 8 * kLanes;
+    for (int64_t r = 0; r < windows.rows; ++r) {
+      const int64_t offset = windows.offset + r * windows.row_stride;
+      float* out = results + r * windows.columns;
+      if (!is_readable(r)) {
+        fold_exactly(windows, offset, out);
+      } else if (is_short && is_readable(r + kRows - 1)) {
+        fold_rows<kRows>(windows, static_cast<const T*>(windows.input) + offset, inner_begin,
+                         inner_end, out);
+        r += kRows - 1;
+      } else {
+        fold_rows<1>(windows, static_cast<const T*>(windows.input) + offset, inner_begin, inner_end,
+                     out);
       }
     }
   }
 };
 
-template <int kStep>
+template <int kStep, class T = float>
 WindowFunction find_window_fold_by(ReduceOp op) {
-  if (op == ReduceOp::Sum) return WindowFolder<ReduceOp::Sum, kStep>::run;
-  return op == ReduceOp::Max ? WindowFolder<ReduceOp::Max, kStep>::run : nullptr;
+  if (op == ReduceOp::Sum) return WindowFolder<ReduceOp::Sum, kStep, T>::run;
+  return op == ReduceOp::Max ? WindowFolder<ReduceOp::Max, kStep, T>::run : nullptr;
 }
 
-WindowFunction find_window_fold(ReduceOp op, int64_t step) {
+WindowFunction find_window_fold(ReduceOp op, DType dtype, int64_t step) {
+  if (dtype == DType::BF16 && step == 1) return find_window_fold_by<1, hwy::bfloat16_t>(op);
+  if (dtype != DType::F32) return nullptr;
   if (step == 1) return find_window_fold_by<1>(op);
   return step == 2 ? find_window_fold_by<2>(op) : nullptr;
 }

@@ -153,29 +153,34 @@ struct TruncatedLongs {
 
 HWY_INLINE Ints is_true(Vector a) { return Common<float>::truth(hn::Not(a == splat(0))); }
 
-HWY_INLINE auto overflows_half(Vector x) {
-  return hn::And(hn::Abs(x) >= splat(65520), hn::Abs(x) < splat(kInfinity));
-}
+constexpr float kBeyondHalf = 65520;
 
 bool narrow_to_half(const View* operands, const View& result, int64_t rows, int64_t columns) {
-  auto found = hn::MaskFalse(kFloats);
+  bool overflowed = false;
   for (int64_t r = 0; r < rows; ++r) {
     const auto* x = operands->row<const float>(r);
     auto* out = result.row<F16::Element>(r);
+    auto largest = hn::Zero(kInts);
+    const auto convert = [&](Vector value, F16::Element* to) HWY_ATTR {
+      largest = hn::Max(largest, hn::BitCast(kInts, hn::Abs(value)));
+      F16::write(value, to);
+    };
     int64_t c = 0;
-    for (; c + kLanes <= columns; c += kLanes) {
-      const Vector value = load(x + c);
-      found = hn::Or(found, overflows_half(value));
-      F16::write(value, out + c);
+#pragma GCC unroll 2
+    for (; c + kLanes <= columns; c += kLanes) convert(load(x + c), out + c);
+    if (c < columns) {
+      F16::Element padded[kLanes];
+      convert(hn::LoadN(kFloats, x + c, columns - c), padded);
+      std::copy_n(padded, columns - c, out + c);
     }
-    if (c == columns) continue;
-    const Vector rest = hn::LoadN(kFloats, x + c, columns - c);
-    found = hn::Or(found, overflows_half(rest));
-    F16::Element padded[kLanes];
-    F16::write(rest, padded);
-    std::copy_n(padded, columns - c, out + c);
+    if (hn::AllTrue(kFloats, hn::BitCast(kFloats, largest) < splat(kBeyondHalf))) continue;
+    for (c = 0; c < columns; c += kLanes) {
+      const Vector size = hn::Abs(hn::LoadN(kFloats, x + c, columns - c));
+      overflowed |=
+          !hn::AllFalse(kFloats, hn::And(size >= splat(kBeyondHalf), size < splat(kInfinity)));
+    }
   }
-  return !hn::AllFalse(kFloats, found);
+  return overflowed;
 }
 
 MapFunction find_cast(DType from, DType to) {
@@ -242,6 +247,18 @@ HWY_INLINE Vector choose(Ints condition, Vector yes, Vector no) {
   return hn::IfThenElse(hn::RebindMask(kFloats, condition == hn::Zero(kInts)), no, yes);
 }
 
+/// A condition that holds for whole rows leaves one of the two unread.
+bool select_floats(const View* operands, const View& result, int64_t rows, int64_t columns) {
+  if (!operands[0].splat || operands[1].splat || operands[2].splat || columns < 8 * kLanes) {
+    return MapAny<choose, F32>::run<Bool, F32, F32>(operands, result, rows, columns);
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const View& chosen = operands[*operands[0].row<const uint8_t>(r) != 0 ? 1 : 2];
+    map_row<same, F32>(result.row<float>(r), columns, Dense<F32>(chosen, r));
+  }
+  return false;
+}
+
 MapFunction find_real(ScalarOp op) {
   // clang-format off
   switch (op) {
@@ -264,7 +281,7 @@ MapFunction find_real(ScalarOp op) {
     case ScalarOp::Gelu: return kUnary<gelu>;
     case ScalarOp::IsNan: return kUnary<is_nan, F32, Bool>;
     case ScalarOp::Div: return kBinary<divide>;
-    case ScalarOp::Select: return MapAny<choose, F32>::run<Bool, F32, F32>;
+    case ScalarOp::Select: return select_floats;
     default: return Common<float>::find(op);
   }
   // clang-format on
@@ -277,7 +294,45 @@ MapFunction find_extreme(ScalarOp op) {
   return op == ScalarOp::Max ? kBinary<maximum<V>, Plain<T>> : nullptr;
 }
 
+/// Negative indices count from the end, and those out of range become 0.
+bool check_indices(const View* operands, const View& result, int64_t rows, int64_t columns) {
+  const hn::ScalableTag<int64_t> longs;
+  constexpr int64_t kWidth = HWY_MAX_LANES_D(hn::ScalableTag<int64_t>);
+  const int64_t steps[] = {!operands[0].splat, !operands[1].splat};
+  bool failed = false;
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* indices = operands[0].row<const int64_t>(r);
+    const auto* extents = operands[1].row<const int64_t>(r);
+    auto* out = result.row<int64_t>(r);
+    int64_t c = 0;
+    if (operands[1].splat && !operands[0].splat) {
+      // Usually all are in range as they are, and then no sign bit shows.
+      const Longs last = hn::Set(longs, *extents - 1);
+      Longs signs = hn::Zero(longs);
+      for (; c + 2 * kWidth <= columns; c += 2 * kWidth) {
+        __builtin_prefetch(indices + c + 256);
+        INGOT_UNROLL
+        for (int64_t i = c; i < c + 2 * kWidth; i += kWidth) {
+          const Longs index = hn::LoadU(longs, indices + i);
+          signs = hn::Or3(signs, index, last - index);
+          hn::StoreU(index, longs, out + i);
+        }
+      }
+      if (!hn::AllFalse(longs, signs < hn::Zero(longs))) c = 0;
+    }
+    for (; c < columns; ++c) {
+      const int64_t extent = extents[c * steps[1]];
+      const int64_t index = indices[c * steps[0]] + (indices[c * steps[0]] < 0 ? extent : 0);
+      const bool is_inside = static_cast<uint64_t>(index) < static_cast<uint64_t>(extent);
+      out[c] = is_inside ? index : 0;
+      failed |= !is_inside;
+    }
+  }
+  return failed;
+}
+
 MapFunction map_for_target(ScalarOp op, DType from, DType to) {
+  if (op == ScalarOp::CheckIndex) return check_indices;
   if (op == ScalarOp::Cast) return find_cast(from, to);
   if (from == DType::F32) return find_real(op);
   if (from == DType::I32) return Common<int32_t>::find(op);
@@ -295,15 +350,66 @@ HWY_INLINE Vector hard_swish(Vector a, Vector b, Vector c) {
 HWY_INLINE Vector leaky(Vector a, Vector b) { return hn::IfThenElse(a < splat(0), a * b, a); }
 HWY_INLINE Vector subtract_multiply(Vector a, Vector b, Vector c) { return (a - b) * c; }
 HWY_INLINE Vector subtract_both(Vector a, Vector b, Vector c) { return a - b - c; }
-HWY_INLINE Vector subtract_exp(Vector a, Vector b, bool /*ahead*/) { return exp(a - b); }
-
-/// A softmax has the time to fetch the rows that follow these.
-bool subtract_exp_rows(const View* operands, const View& result, int64_t rows, int64_t columns) {
-  View views[] = {operands[0], operands[1], operands[0]};
-  views[2].data = static_cast<float*>(views[2].data) + (views[2].data ? rows * columns : 0);
-  return map_known<subtract_exp, F32, Dense<F32>, Splat<F32>, Prefetch>(views, result, rows,
-                                                                        columns);
+/// Passes exp(x - centre) to `use(column, vector)` for pairs of vectors, as far as they fit and
+/// need no slower form, and gives that column. A softmax has the time to fetch the next tile's rows
+/// of x and of its destination.
+template <class Use>
+HWY_INLINE int64_t for_moderate_exps(const View* operands, int64_t r, int64_t rows, int64_t columns,
+                                     const Use& use) {
+  const auto* x = operands[0].row<const float>(r);
+  const Vector centre = splat(*operands[1].row<const float>(r));
+  const int64_t ahead = std::min<int64_t>(rows * columns, 4096);
+  const float* next = x + ahead;
+  const float* destination = operands[2].row<const float>(r) + ahead;
+  int64_t c = 0;
+  for (; c + 2 * kLanes <= columns; c += 2 * kLanes) {
+    const Vector first = load(x + c) - centre;
+    const Vector second = load(x + c + kLanes) - centre;
+    INGOT_UNROLL
+    for (int64_t i = 0; i < 2 * kLanes; i += 16) {
+      __builtin_prefetch(next + c + i, 0, 2);
+      __builtin_prefetch(destination + c + i, 0, 2);
+    }
+    if (HWY_UNLIKELY(
+            !hn::AllTrue(kFloats, hn::And(is_moderate_power(first), is_moderate_power(second)))))
+      break;
+    use(c, moderate_exp(first));
+    use(c + kLanes, moderate_exp(second));
+  }
+  return c;
 }
+
+HWY_INLINE Vector subtract_exp(Vector a, Vector b) { return exp(a - b); }
+
+bool subtract_exp_rows(const View* operands, const View& result, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r) {
+    auto* out = result.row<float>(r);
+    int64_t c =
+        for_moderate_exps(operands, r, rows, columns,
+                          [out](int64_t at, Vector power) HWY_ATTR { store(power, out + at); });
+    if (c == columns) continue;
+    c = std::max<int64_t>(0, std::min(c, columns - kLanes));
+    map_row<subtract_exp, F32>(out + c, columns - c, Dense<F32>({operands[0].row<float>(r) + c}, 0),
+                               Splat<F32>(operands[1], r));
+  }
+  return false;
+}
+
+void sum_exps(const View* operands, float* results, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r) {
+    Vector sum = splat(0);
+    int64_t c = for_moderate_exps(operands, r, rows, columns,
+                                  [&](int64_t, Vector power) HWY_ATTR { sum = sum + power; });
+    for (const Splat<F32> centre(operands[1], r); c < columns; c += kLanes) {
+      const Vector x = hn::LoadN(kFloats, operands[0].row<const float>(r) + c, columns - c);
+      sum = sum + hn::IfThenElseZero(hn::FirstN(kFloats, std::min(kLanes, columns - c)),
+                                     exp(x - centre.value));
+    }
+    results[r] += hn::ReduceSum(kFloats, sum);
+  }
+}
+
+FoldFunction sum_exps_for_target() { return sum_exps; }
 
 HWY_INLINE Vector blend2(Vector a, Vector b, Vector c, Vector d) { return hn::MulAdd(a, b, c * d); }
 HWY_INLINE Vector blend4(Vector a, Vector b, Vector c, Vector d, Vector e, Vector f, Vector g,
@@ -373,6 +479,9 @@ MapFunction find_map(ir::ScalarOp op, DType from, DType to) {
 
 HWY_EXPORT(fused_for_target);
 MapFunction find_map(Fused op) { return HWY_DYNAMIC_DISPATCH(fused_for_target)(op); }
+
+HWY_EXPORT(sum_exps_for_target);
+FoldFunction find_sum_of_exps() { return HWY_DYNAMIC_DISPATCH(sum_exps_for_target)(); }
 
 HWY_EXPORT(dequantize_for_target);
 MapFunction find_dequantize(DType from) {

@@ -94,22 +94,41 @@ HWY_INLINE Vector exp2_bounded(Vector x) {
   return exp2_fraction(x - (shifted - splat(kShifter))) * power_of_two(shifted);
 }
 
+/// 2^x within 2e-4, which is a twentieth of BF16's rounding.
+HWY_INLINE Vector rough_exp2(Vector x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Vector fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF)};
+  const Vector power = polynomial(fraction, 0.0780245F, 0.2260672F, 0.6958335F, 0.9999252F);
+  return Vector{_mm512_scalef_ps(power.raw, x.raw)};
+#else
+  return exp2_bounded(clamp(x, splat(-127), splat(128)));
+#endif
+}
+
 /// e^x / 2^whole, where that is about 1.
 HWY_INLINE Vector exp_fraction(Vector x, Vector whole) {
+#if HWY_NATIVE_FMA
+  x = hn::NegMulAdd(whole, splat(0.693147182F), x);
+#else
   // ln 2 in two parts, of which the first multiplies exactly.
   x = hn::NegMulAdd(whole, splat(0.693359375F), x);
   x = hn::NegMulAdd(whole, splat(-2.12194440e-4F), x);
+#endif
   return polynomial(x, 0.00829031309F, 0.0418979335F, 0.166676362F, 0.499991496F, 0.999999708F,
                     1.0F);
 }
 
+HWY_INLINE auto is_moderate_power(Vector x) { return hn::Abs(x) < splat(86); }
+
+HWY_INLINE Vector moderate_exp(Vector x) {
+  const Vector unbiased = splat(kShifter - 127);
+  const Vector shifted = hn::MulAdd(x, splat(kLog2E), unbiased);
+  return hn::BitCast(kFloats, hn::BitCast(kInts, exp_fraction(x, shifted - unbiased)) +
+                                  hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
+}
+
 HWY_INLINE Vector exp(Vector x) {
-  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Abs(x) < splat(86)))) {
-    const Vector unbiased = splat(kShifter - 127);
-    const Vector shifted = hn::MulAdd(x, splat(kLog2E), unbiased);
-    return hn::BitCast(kFloats, hn::BitCast(kInts, exp_fraction(x, shifted - unbiased)) +
-                                    hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
-  }
+  if (HWY_LIKELY(hn::AllTrue(kFloats, is_moderate_power(x)))) return moderate_exp(x);
   x = clamp(x, splat(-104), splat(89));
   const Vector whole = hn::Round(x * splat(kLog2E));
   // The power of two comes as two factors, which reach the largest and the subnormal results.

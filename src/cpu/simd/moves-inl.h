@@ -180,9 +180,19 @@ inline void pick(const View& view, int64_t first, int64_t step, const View& targ
     }
     row += first;
     int64_t c = 0;
+    if (step == 1 && columns >= 512) {
+      std::memcpy(to, row, columns * sizeof(float));
+      continue;
+    }
     if (step == 1 && columns >= kLanes) {
-      for (; c < columns - kLanes; c += kLanes) store(load(row + c), to + c);
-      store(load(row + columns - kLanes), to + columns - kLanes);
+      for (; c + 2 * kLanes <= columns; c += 2 * kLanes) {
+        const Vector one = load(row + c);
+        const Vector other = load(row + c + kLanes);
+        store(one, to + c);
+        store(other, to + c + kLanes);
+      }
+      if (c + kLanes < columns) store(load(row + c), to + c);
+      if (c < columns) store(load(row + columns - kLanes), to + columns - kLanes);
       continue;
     }
 #if HWY_TARGET != HWY_SCALAR

@@ -13,11 +13,17 @@
 #include "cpu/simd/patch-inl.h"
 
 // Terms 4i and 4i + 1 make a pair, as far as the terms fill whole vectors. The balanced rows of a
-// patch take turns by the vector, and are followed by a sum and a scale for each.
+// patch take turns by the vector, and are followed by a sum and a scale for each. A first sum
+// of NaN says that the patch is not to be paired.
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::simd::HWY_NAMESPACE {
 namespace {
+
+// Pairing rounds each result to a share of the whole row's size. That is as good as a plain product
+// if some of the row's large terms meet sizeable weights, which these two numbers see to.
+constexpr int kMostNegligibleWeights = 8;
+constexpr float kFewestLargeTerms = 10;
 
 HWY_INLINE int64_t paired_terms(int64_t depth) { return kLanes < 4 ? 0 : depth / kLanes * kLanes; }
 
@@ -67,6 +73,13 @@ struct PairedKernel {
     patch.a += kRows * product.a.stride;
     const float* row_sums = patch.a - 2 * kRows;
     const float* column_sums = product.pairing.column_sums + patch.column;
+    if (HWY_UNLIKELY(std::isnan(*row_sums))) {
+      // Copies, so that the others stay in registers.
+      Patch moved = patch;
+      make_plainly(Product(product), moved, a);
+      patch = moved;
+      return;
+    }
     Sums sums;
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r) {
@@ -98,6 +111,21 @@ struct PairedKernel {
     for (int64_t k = 0; k < product.depth - paired_terms(product.depth); ++k, b += kWidth) {
       single(sums, a + k / kLanes * kLanes * kRows + k % kLanes, b);
     }
+    finish(sums, product, patch);
+  }
+
+  static HWY_NOINLINE void make_plainly(const Product& product, Patch& patch, const float* a) {
+    Sums sums;
+    INGOT_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
+    const float* b = patch.b;
+    for (int64_t left = product.depth; left > 0; left -= kLanes, a += kRows * kLanes) {
+      for (int64_t k = 0; k < std::min(left, kLanes); ++k, b += kWidth) single(sums, a + k, b);
+    }
+    finish(sums, product, patch);
+  }
+
+  static HWY_INLINE void finish(Sums& sums, const Product& product, Patch& patch) {
     const float* row_scales = patch.a - kRows;
     const float* column_scales = product.pairing.column_scales + patch.column;
     INGOT_UNROLL
@@ -110,26 +138,39 @@ struct PairedKernel {
   }
 };
 
-/// For rows whose squares are beyond the range of a float.
-HWY_NOINLINE float exact_size(const float* row, const float* scales, int64_t depth) {
-  double squares = 0;
-  for (int64_t k = 0; k < depth; ++k) squares += std::pow(double{row[k]} * scales[k], 2);
-  const auto size = static_cast<float>(std::sqrt(squares / static_cast<double>(depth)));
-  return size == 0 ? 0 : std::max(size, 1e-37F);
+/// Scales the terms alone, and a row only if its sums might overflow.
+HWY_NOINLINE void leave_plain(Matrix<const float> rows, int64_t count, const float* scales,
+                              int64_t depth, float* to) {
+  float* sizes = to + count * paired_stride(depth) - count;
+  for (int64_t r = 0; r < count; ++r) {
+    const float* row = rows.data + r * rows.stride;
+    auto is_huge = hn::MaskFalse(kFloats);
+    for (int64_t k = 0; k < depth; k += kLanes) {
+      is_huge = hn::Or(is_huge, hn::Abs(load_up_to(row + k, depth - k)) > splat(0x1p90F));
+    }
+    sizes[r] = hn::AllFalse(kFloats, is_huge) ? 1 : 0x1p32F;
+    for (int64_t k = 0; k < depth; k += kLanes) {
+      store(load_up_to(row + k, depth - k) * (load(scales + k) * splat(1 / sizes[r])),
+            to + k * count + r * kLanes);
+    }
+  }
+  sizes[-count] = std::numeric_limits<float>::quiet_NaN();
 }
 
 /// Scales the terms, and then each row to a root mean square of 1.
 template <int kRows>
 void balance_rows(Matrix<const float> rows, const float* scales, int64_t depth, float* to) {
   Vector sums[kRows];
+  Vector magnitudes[kRows];
   INGOT_UNROLL
-  for (Vector& sum : sums) sum = splat(0);
+  for (int r = 0; r < kRows; ++r) sums[r] = magnitudes[r] = splat(0);
   const auto take = [&](int64_t k, int64_t count) HWY_ATTR __attribute__((always_inline)) {
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const Vector x = load_up_to(rows.data + r * rows.stride + k, count) * load(scales + k);
       store(x, to + k * kRows + r * kLanes);
       sums[r] = hn::MulAdd(x, x, sums[r]);
+      magnitudes[r] = magnitudes[r] + hn::Abs(x);
     }
   };
   int64_t k = 0;
@@ -140,11 +181,13 @@ void balance_rows(Matrix<const float> rows, const float* scales, int64_t depth, 
   Vector factors[kRows];
   INGOT_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    const float mean = hn::ReduceSum(kFloats, sums[r]) / static_cast<float>(depth);
-    sizes[r] = HWY_LIKELY(mean > 1e-30F && mean < kInfinity)
-                   ? hn::GetLane(hn::Sqrt(splat(mean)))
-                   : exact_size(rows.data + r * rows.stride, scales, depth);
-    factors[r] = splat(sizes[r] == 0 ? 0 : 1 / sizes[r]);
+    const float squares = hn::ReduceSum(kFloats, sums[r]);
+    const float total = hn::ReduceSum(kFloats, magnitudes[r]);
+    const bool suits =
+        squares > 1e-28F && squares < 1e35F && total * total >= kFewestLargeTerms * squares;
+    if (HWY_UNLIKELY(!suits)) return leave_plain(rows, kRows, scales, depth, to);
+    sizes[r] = hn::GetLane(hn::Sqrt(splat(squares / static_cast<float>(depth))));
+    factors[r] = splat(1 / sizes[r]);
     sums[r] = splat(0);
   }
   for (k = 0; k < depth; k += kLanes) {
@@ -200,27 +243,30 @@ void for_each_strip(T* panels, int64_t columns, int64_t depth, const Use& use) {
   }
 }
 
-/// Pairing spreads a row's rounding errors over all its results. That would show where many weights
-/// are zero, or where all are whole numbers and products should be exact.
-bool is_dense_and_real(const float* panels, int64_t columns, int64_t depth,
+/// Whole numbers' products should be exact, and are not paired either.
+bool is_dense_and_real(const float* panels, int64_t columns, int64_t depth, int64_t block,
                        const float* term_scales, const float* column_scales) {
-  constexpr int64_t kEvery = 7;
-  size_t sizeable = 0;
+  bool is_dense = true;
   bool is_whole = true;
-  for_each_strip(
-      panels, columns, depth, [&](const float* strip, int64_t stride, int64_t c) HWY_ATTR {
-        for (int64_t k = 0; k < depth; k += kEvery) {
-          const Vector x = load(strip + k * stride);
-          const Vector least = load(column_scales + c) * splat(std::abs(term_scales[k]) / 256);
-          sizeable += hn::CountTrue(kFloats, hn::Abs(x) > least);
-          is_whole = is_whole && hn::AllTrue(kFloats, x == hn::Round(x));
-        }
-      });
-  return !is_whole && static_cast<int64_t>(4 * sizeable * kEvery) >= 3 * columns * depth;
+  for_each_strip(panels, columns, depth,
+                 [&](const float* strip, int64_t stride, int64_t c) HWY_ATTR {
+                   const Vector least = load(column_scales + c) * splat(1.0F / 512);
+                   for (int64_t first = 0; first < depth; first += block) {
+                     Vector negligible = splat(0);
+                     for (int64_t k = first; k < std::min(depth, first + block); ++k) {
+                       const Vector x = load(strip + k * stride);
+                       const auto is_small = hn::Abs(x) < least * splat(std::abs(term_scales[k]));
+                       negligible = negligible + hn::IfThenElseZero(is_small, splat(1));
+                       is_whole = is_whole && hn::AllTrue(kFloats, x == hn::Round(x));
+                     }
+                     is_dense &= hn::AllTrue(kFloats, negligible <= splat(kMostNegligibleWeights));
+                   }
+                 });
+  return is_dense && !is_whole;
 }
 
-bool find_scales(const float* panels, int64_t columns, int64_t depth, float* term_scales,
-                 float* column_scales) {
+bool find_scales(const float* panels, int64_t columns, int64_t depth, int64_t block,
+                 float* term_scales, float* column_scales) {
   std::vector<float> squares(depth * kLanes);
   bool is_moderate = true;
   for_each_strip(panels, columns, depth,
@@ -245,7 +291,8 @@ bool find_scales(const float* panels, int64_t columns, int64_t depth, float* ter
     // Every other pair changes sign, or else positive inputs would make the sums drift.
     term_scales[k] = k % 8 == 1 ? -scale : scale;
   }
-  return is_moderate && is_dense_and_real(panels, columns, depth, term_scales, column_scales);
+  return is_moderate &&
+         is_dense_and_real(panels, columns, depth, block, term_scales, column_scales);
 }
 
 void balance(float* panels, int64_t columns, int64_t depth, const float* term_scales,

@@ -48,6 +48,15 @@ HWY_INLINE Vector load_up_to(const float* from, int64_t count) {
   return count >= kLanes ? load(from) : hn::LoadN(kFloats, from, count);
 }
 
+/// Also takes the line from other cores, which would otherwise hold up the store.
+HWY_INLINE void prefetch_to_write(const float* address) {
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX2
+  asm volatile("prefetchw %a0" : : "p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// What the micro-kernels have in common.
 template <int kRows, int kVectors>
 struct PatchSteps {
@@ -108,18 +117,21 @@ struct PatchSteps {
     }
   }
 
+  template <bool kWrites>
   static HWY_INLINE void prefetch_patch(const float* data, int64_t stride) {
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r, data += stride) {
       INGOT_UNROLL
-      for (int c = 0; c < kVectors * kLanes; c += kLineFloats) __builtin_prefetch(data + c);
+      for (int c = 0; c < kVectors * kLanes; c += kLineFloats) {
+        kWrites ? prefetch_to_write(data + c) : __builtin_prefetch(data + c);
+      }
     }
   }
 
   static HWY_INLINE void start(const Product& product, const Patch& patch) {
     if (product.lookahead) product.lookahead->advance();
-    prefetch_patch(patch.c, product.c.stride);
-    if (patch.addends[1]) prefetch_patch(patch.addends[1], product.addends[1].stride);
+    prefetch_patch<true>(patch.c, product.c.stride);
+    if (patch.addends[1]) prefetch_patch<false>(patch.addends[1], product.addends[1].stride);
   }
 
   static HWY_INLINE void finish(Sums& sums, const Product& product, Patch& patch) {
@@ -169,6 +181,10 @@ void multiply_panels(const Product& product) {
     const bool is_last = column + columns == product.columns;
     const float* next = is_last ? product.next_b : panel + product.panel_row * kPanelWidth;
     patch.prefetch = reinterpret_cast<const char*>(next ? next : patch.b);
+    // A lone patch is too short to wait for an addend from another core.
+    for (int64_t r = 0; patches == 1 && patch.addends[1] && r < product.rows; ++r) {
+      __builtin_prefetch(patch.addends[1] + r * product.addends[1].stride + 3 * kPanelWidth);
+    }
     const auto* kernels = &kKernels[(vectors - 1) * kMostRows];
     if (taller > 0) kernels[height](product, patch, taller);
     kernels[height - 1](product, patch, patches - taller);

@@ -27,7 +27,7 @@ struct View {
   }
 };
 
-/// Returns whether a finite value became infinite, which only a conversion to F16 reports.
+/// Returns whether a conversion to F16 made a finite value infinite, or an index was out of range.
 using MapFunction = bool (*)(const View* operands, const View& result, int64_t rows,
                              int64_t columns);
 
@@ -40,7 +40,7 @@ enum class Fused : uint8_t {
   Leaky,      // a < 0 ? a * b : a, where a is no splat
   SubMul,     // (a - b) * c, where b and c are splats
   SubSub,     // a - b - c, likewise
-  SubExp,     // exp(a - b), where b is a splat
+  SubExp,     // exp(a - b), where b is a splat. It prefetches c.
   Blend2,     // a * b + c * d, where b and d are splats
   Blend4,     // Likewise, of four products.
 };
@@ -57,6 +57,9 @@ MapFunction find_quantize(bool divides);
 /// Combines the first operand into running results.
 using FoldFunction = void (*)(const View* operands, float* results, int64_t rows, int64_t columns);
 
+/// Adds up each row's exp(a - b), where b is a splat. It prefetches c.
+FoldFunction find_sum_of_exps();
+
 /// Which elements of a tile meet in one result.
 enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
 
@@ -69,7 +72,8 @@ struct Tap {
 
 /// The window of row r and column c starts at `offset + r * row_stride + c * step`.
 struct Windows {
-  std::span<const float> input;  // All that may be read.
+  const void* input = nullptr;
+  int64_t size = 0;  // Of all that may be read.
   int64_t offset = 0;
   int64_t row_stride = 0;
   int64_t rows = 0;
@@ -106,7 +110,7 @@ struct Elementwise {
   /// Likewise. A centred sum takes each row's centre from a second operand.
   FoldFunction (*sum_squares)(Fold how, bool centred);
   /// Likewise.
-  WindowFunction (*fold_windows)(ir::ReduceOp op, int64_t step);
+  WindowFunction (*fold_windows)(ir::ReduceOp op, DType dtype, int64_t step);
   /// The first position of a NaN, or else of the largest or smallest element.
   int64_t (*find_best)(bool largest, const float* x, int64_t count);
   /// Wherever an element of `x` beats the best so far, replaces that and notes `position`. The best
@@ -215,7 +219,8 @@ struct WinogradScheme {
   int64_t weights;  // Points beyond the last weight share it.
   void (*filter)(const float* taps, int64_t tap_stride, float* points, int64_t stride,
                  int64_t channels);
-  void (*input)(const float* const* pixels, float* points, int64_t stride, int64_t channels);
+  /// Gives about the largest biased exponent among the pixels, which is 255 for infinity and NaN.
+  int (*input)(const float* const* pixels, float* points, int64_t stride, int64_t channels);
   void (*output)(const float* points, int64_t stride, int64_t channels, const Pixels& out);
 };
 
@@ -229,6 +234,9 @@ struct Contractions {
   void (*multiply_unpacked)(const Product& product, int64_t column_stride, int64_t depth_stride);
   /// Null for sizes without a kernel. Width 1 with stride 1 always has one.
   DepthwiseFunction (*depthwise)(int64_t width, int64_t stride);
+  /// results[c] = sum over t of input[taps[t] + c] * weights[t], for whole vectors.
+  void (*weigh_line)(const float* input, std::span<const int64_t> taps, const float* weights,
+                     float* results, int64_t columns);
   std::array<WinogradScheme, 3> winograd;
 };
 
@@ -240,8 +248,8 @@ constexpr int kPairedRows = 4;
 /// The loops behind cpu/pairing.h. Scales and sums have room for whole vectors.
 struct Pairs {
   /// Returns whether a matrix in panels suits pairing.
-  bool (*find_scales)(const float* panels, int64_t columns, int64_t depth, float* term_scales,
-                      float* column_scales);
+  bool (*find_scales)(const float* panels, int64_t columns, int64_t depth, int64_t block,
+                      float* term_scales, float* column_scales);
   /// Divides it by its scales, and gives a row of sums for every `block` terms.
   void (*balance)(float* panels, int64_t columns, int64_t depth, const float* term_scales,
                   const float* column_scales, int64_t block, float* column_sums);

@@ -18,6 +18,7 @@ struct TwoByTwo {
   static constexpr int kStride = 1;
   static constexpr int kOutputs = 2;
   static constexpr int kWeights = 4;
+  static constexpr int kInterpolated = 4;
 
   static HWY_INLINE void filter(const Vector* g, Vector* u) {
     u[0] = g[0];
@@ -43,6 +44,7 @@ struct FourByFour {
   static constexpr int kStride = 1;
   static constexpr int kOutputs = 4;
   static constexpr int kWeights = 6;
+  static constexpr int kInterpolated = 6;
   static constexpr float kA = 0.625F;
   static constexpr float kB = 1.5F;
   static constexpr float kAA = kA * kA;
@@ -90,6 +92,7 @@ struct StridedFourByFour {
   static constexpr int kStride = 2;
   static constexpr int kOutputs = 4;
   static constexpr int kWeights = 6;
+  static constexpr int kInterpolated = 5;
 
   static HWY_INLINE void filter(const Vector* g, Vector* u) {
     u[0] = g[0] * splat(2);

@@ -1,6 +1,7 @@
 // Each of these reads one count back from the device, and so ends a stage.
 
 #include "ir/graph.h"
+#include "ir/suppress.h"
 #include "onnx/ops/boxes.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/tools.h"
@@ -66,9 +67,10 @@ Outputs non_max_suppression(Op& op) {
   const Value boxes = gather(unsqueeze(box_corners(op), 1), unsqueeze(order, 3), 2);
   const Value candidates = op.has_elements(4) ? less(reshape(op[4], {}), gather(scores, order, 2))
                                               : ir::full(shape, 1, DType::Bool);
-  Value kept =
-      suppress(merge_axes(boxes, 0, 2), merge_axes(candidates, 0, 2), setting(3, ir::scalar(0)));
-  kept = both(kept, at_most(scan(ReduceOp::Sum, cast(kept, DType::I64)), setting(2, number(0))));
+  const Value most = setting(2, number(0));
+  Value kept = ir::suppress_until(merge_axes(boxes, 0, 2), merge_axes(candidates, 0, 2),
+                                  setting(3, ir::scalar(0)), most);
+  kept = both(kept, at_most(scan(ReduceOp::Sum, cast(kept, DType::I64)), most));
 
   const Value found = true_positions(op, kept);
   std::vector<Value> columns = unravel(found, shape);

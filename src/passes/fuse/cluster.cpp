@@ -77,6 +77,12 @@ void visit_reduce(State& state, int id) {
   seed(state, id, operand.value->shape, axes);
 }
 
+/// Rows that fill the device by their number may be longer.
+bool may_revisit(const State& state, int64_t elements, int64_t rows) {
+  const bool are_many = rows >= 4 * state.target.parallel_rows;
+  return elements / rows <= kLongestRevisitedRow * (are_many ? 4 : 1);
+}
+
 void visit_view(State& state, Slot& slot) {
   const Slot& operand = state.slots[slot.inputs[0]];
   if (!takes_members(state, operand.cluster)) return;
@@ -87,7 +93,7 @@ void visit_view(State& state, Slot& slot) {
   } else if (slot.value->is<prim::Broadcast>() && operand.once_a_row &&
              same(slot.value->shape, kernel.extents) &&
              same(operand.index, statistic_index(kernel)) &&
-             slot.value->size().hint() / operand.value->size().hint() <= kLongestRevisitedRow) {
+             may_revisit(state, slot.value->size().hint(), operand.value->size().hint())) {
     join(state, slot, operand.cluster, identity_index(kernel.extents), false);
   }
 }
