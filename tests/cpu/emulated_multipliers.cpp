@@ -75,6 +75,10 @@ struct Tiles {
     }
   }
   template <int kTile>
+  static void stream(const void* from, int64_t stride) {
+    load<kTile>(from, stride);
+  }
+  template <int kTile>
   static void store(void* to, int64_t stride) {
     for (int r = 0; r < 16; ++r) {
       Vectors<kKind>::store(tiles[kTile][r], static_cast<char*>(to) + r * stride);

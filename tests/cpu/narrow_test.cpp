@@ -65,7 +65,8 @@ std::string expect_exact(const Graph& graph, DType float_type = DType::F32,
   for_each_multiplier(float_type == DType::F32 ? DType::U8 : float_type, [&] {
     CpuRun run(graph, {}, float_type);
     EXPECT_TRUE(is_close(run(inputs), expected, 0)) << text(run.schedule());
-    if (kernels.find("winograd") == std::string::npos) kernels = run.kernels(inputs);
+    const auto has = [&](const char* word) { return kernels.find(word) != std::string::npos; };
+    if (!has("winograd") && !has("shifted")) kernels = run.kernels(inputs);
   });
   return kernels;
 }
@@ -121,6 +122,25 @@ TEST(CpuNarrow, ConvolutionsOfBytesAreExact) {
     const std::string kernels =
         expect_exact({{x}, {conv(x, random_levels(one.w, DType::I8, i), one.attributes())}});
     EXPECT_NE(kernels.find("int8"), std::string::npos) << kernels;
+  }
+}
+
+TEST(CpuNarrow, TilesReadShiftedCopiesAndTheInputItself) {
+  const std::vector<ConvCase> cases = {{{1, 7, 7, 64}, {70, 3, 3, 64}, 1, 1},
+                                       {{2, 23, 25, 64}, {3, 3, 3, 64}, 2, 1},
+                                       {{1, 45, 64}, {5, 4, 64}, 1, 5},
+                                       {{2, 9, 9, 64}, {70, 1, 1, 64}}};
+  for (size_t i = 0; i < cases.size(); ++i) {
+    const ConvCase& one = cases[i];
+    const Value levels = input(0, i % 2 == 0 ? DType::I8 : DType::U8, to_shape(one.x));
+    expect_exact(
+        {{levels},
+         {cast(conv(levels, random_levels(one.w, DType::I8, i), one.attributes()), DType::F32)}});
+    const Value x = input(0, DType::F32, to_shape(one.x));
+    // A stage, and then something that only the interpreter does.
+    const Value y = unary(Abs, conv(x, coarse_constant(one.w, 1), one.attributes()) * 0.5);
+    const std::string kernels = expect_exact({{x}, {y}}, DType::BF16);
+    EXPECT_EQ(kernels.find("shifted") == std::string::npos, i == 3) << kernels;
   }
 }
 

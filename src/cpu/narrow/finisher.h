@@ -14,6 +14,7 @@ class Finisher {
 
   /// Such as "5 stages".
   std::string name() const;
+  bool has_program() const { return program_.has_value(); }
 
   /// One task's rows: a range, or if `list` is set those.
   class Rows {

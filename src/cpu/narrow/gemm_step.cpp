@@ -4,132 +4,95 @@
 
 #include "cpu/narrow/blocks.h"
 #include "cpu/narrow/finisher.h"
+#include "cpu/narrow/gatherer.h"
 
 namespace ingot::cpu::narrow {
 namespace {
 
-/// A convolution's input as a matrix with a row for each output pixel.
-class Gatherer {
- public:
-  Gatherer(const Binding& binding, const ConvShape& shape, const Weights& weights)
-      : shape_(shape),
-        input_(binding, shape),
-        term_bytes_(4 / weights.multiplier->terms()),
-        depth_(shape.taps() * shape.channels),
-        // Only a float's excess terms matter, since zero weights do not cancel a NaN.
-        excess_(is_float(binding.group.operand_type) ? 2 * weights.steps - depth_ : 0),
-        row_bytes_(spaced_row((weights.multiplier->prepare ? 8 : 4) * weights.steps)),
-        taps_at_once_(shape.x.dilation * shape.x.pitch == shape.channels ? shape.x.kernel : 1),
-        convert_(
-            find_conversion(binding.group.operand_type, term_bytes_ == 1 ? DType::U8 : DType::I16)),
-        zeros_(std::max(taps_at_once_ * shape.channels, excess_) * input_.element_bytes +
-               kOverrun) {}
+constexpr int64_t kBytesInCache = 256 << 10;
 
-  int64_t row_bytes() const { return row_bytes_; }
-
-  void gather(const Frame& frame, int64_t group, int64_t row, int64_t rows, std::byte* to) const {
-    const auto& [z, y, x] = std::tie(shape_.z, shape_.y, shape_.x);
-    const int64_t tap_bytes = shape_.channels * term_bytes_;
-    for (int64_t done = 0, count = 0; done < rows; done += count) {
-      const int64_t first = (row + done) % x.output;
-      const int64_t line = (row + done) / x.output;
-      const int64_t plane = line / y.output;
-      const int64_t image = plane / z.output * shape_.input.strides[0] + group * shape_.channels;
-      count = std::min(rows - done, x.output - first);
-      std::byte* out = to + done * row_bytes_;
-      for (int64_t tap_z = 0; tap_z < z.kernel; ++tap_z) {
-        for (int64_t tap_y = 0; tap_y < y.kernel; ++tap_y) {
-          const int64_t from_z = z.source(plane % z.output, tap_z);
-          const int64_t from_y = y.source(line % y.output, tap_y);
-          const int64_t start = image + from_z * z.pitch + from_y * y.pitch;
-          for (int64_t tap = 0; tap < x.kernel;
-               tap += taps_at_once_, out += taps_at_once_ * tap_bytes) {
-            if (z.holds(from_z) && y.holds(from_y)) {
-              gather_line(frame, start, x.source(first, tap), count, out);
-            } else {
-              fill(out, count, taps_at_once_ * shape_.channels);
-            }
-          }
-        }
-      }
-    }
-    if (excess_ > 0) fill(to + depth_ * term_bytes_, rows, excess_);
-  }
-
- private:
-  void fill(std::byte* to, int64_t rows, int64_t length) const {
-    convert_({zeros_.data(), 0, to, row_bytes_, rows, length, zeros_.data() + zeros_.size()});
-  }
-
-  void copy(const Frame& frame, int64_t offset, std::byte* to, int64_t rows, int64_t taps) const {
-    const int64_t size = input_.element_bytes;
-    convert_({input_.data(frame) + offset * size, shape_.x.stride * shape_.x.pitch * size, to,
-              row_bytes_, rows, taps * shape_.channels, input_.end(frame)});
-  }
-
-  /// Some taps of neighbouring pixels, of which the first reads the line from `source` on.
-  void gather_line(const Frame& frame, int64_t line, int64_t source, int64_t count,
-                   std::byte* to) const {
-    const ConvShape::Axis& x = shape_.x;
-    const auto gather_pixel = [&](int64_t pixel) {
-      const int64_t left = source + pixel * x.stride;
-      const int64_t tap_bytes = shape_.channels * term_bytes_;
-      std::byte* out = to + pixel * row_bytes_;
-      for (int64_t tap = 0; tap < taps_at_once_; ++tap, out += tap_bytes) {
-        const int64_t from = left + tap * x.dilation;
-        if (x.holds(from)) {
-          copy(frame, line + from * x.pitch, out, 1, 1);
-        } else {
-          fill(out, 1, shape_.channels);
-        }
-      }
-    };
-    const int64_t reach = (taps_at_once_ - 1) * x.dilation;
-    int64_t begin = 0;
-    int64_t end = count;
-    while (begin < end && source + begin * x.stride < 0) gather_pixel(begin++);
-    while (begin < end && source + (end - 1) * x.stride + reach >= x.input) gather_pixel(--end);
-    if (begin == end) return;
-    copy(frame, line + (source + begin * x.stride) * x.pitch, to + begin * row_bytes_, end - begin,
-         taps_at_once_);
-  }
-
-  ConvShape shape_;
-  Input input_;
-  int64_t term_bytes_;
-  int64_t depth_;
-  int64_t excess_;
-  int64_t row_bytes_;
-  int64_t taps_at_once_;
-  ConvertFunction convert_;
-  std::vector<std::byte> zeros_;
-};
-
-Work work_of(const ConvShape& shape, const Weights& weights) {
+Work work_of(const ConvShape& shape, const Weights& weights, const Gatherer& gatherer) {
   constexpr int64_t kBytesInFirstCache = 20 << 10;
-  constexpr int64_t kBytesInCache = 256 << 10;
   constexpr int64_t kMostRows = 384;
   const Multiplier& multiplier = *weights.multiplier;
-  const int64_t row_bytes = 4 * weights.steps;
+  const int64_t row_bytes = gatherer.is_shifted() ? gatherer.bytes_a_row() : 4 * weights.steps;
   const bool weights_stay = shape.filters * weights.column_bytes() <= kBytesInCache;
   // Weights that must be fetched again for each task call for tall ones.
   // The cores with wider vectors have larger caches, and those with tiles the largest.
-  const int64_t second = kBytesInCache * multiplier.lanes / 8 * (multiplier.begin ? 2 : 1);
-  const int64_t budget = weights_stay ? kBytesInFirstCache : second;
+  const int64_t second = kBytesInCache * multiplier.lanes / 8 * (multiplier.has_tiles() ? 2 : 1);
+  const int64_t budget =
+      !weights_stay ? second : (gatherer.is_shifted() ? kBytesInCache : kBytesInFirstCache);
   const int64_t strips = budget / (row_bytes + kOverrun) / multiplier.block_rows;
-  return {.count = shape.groups,
-          .rows = shape.pixels(),
-          .columns = shape.filters,
-          .most_rows = std::clamp(strips * multiplier.block_rows, multiplier.block_rows, kMostRows),
-          .row_unit = multiplier.row_unit,
-          .column_unit = multiplier.panel_width,
-          .each_result = static_cast<double>(weights.steps * multiplier.terms()) /
-                             multiplier.products_per_cycle +
-                         4 / static_cast<double>(multiplier.lanes),
-          .each_row = 4 + static_cast<double>(row_bytes) / (shape.taps() > 1 ? 16 : 8),
-          .each_column = static_cast<double>(weights.column_bytes()) / (multiplier.begin ? 5 : 8),
-          .weights_stay = weights_stay};
+  return {
+      .count = shape.groups,
+      .rows = gatherer.rows(),
+      .columns = shape.filters,
+      .most_rows = std::clamp(strips * multiplier.block_rows, multiplier.block_rows, kMostRows),
+      .row_unit = multiplier.row_unit,
+      .column_unit = multiplier.panel_width,
+      .each_result =
+          static_cast<double>(weights.steps * multiplier.terms()) / multiplier.products_per_cycle +
+          4 / static_cast<double>(multiplier.lanes),
+      .each_row = 4 + static_cast<double>(row_bytes) / (shape.taps() > 1 ? 16 : 8),
+      .each_column = static_cast<double>(weights.column_bytes()) / (multiplier.has_tiles() ? 5 : 8),
+      .weights_stay = weights_stay};
 }
+
+/// Sums that are still to be finished. While tiles multiply the next block the vector units are
+/// idle, and do that a few rows at a time.
+class Backlog {
+ public:
+  Backlog(const Gatherer& gatherer, const Finisher::Rows& finisher, int64_t first_pixel)
+      : gatherer_(gatherer), finisher_(finisher), first_pixel_(first_pixel) {}
+
+  /// Finishes what it had, and takes a product's sums.
+  void replace(const Product& product, int64_t row, int64_t column) {
+    constexpr int64_t kTileSide = 16;
+    finish(rows_);
+    sums_ = product.sums;
+    row_ = row;
+    rows_ = product.rows;
+    column_ = column;
+    columns_ = product.columns;
+    const int64_t calls = divide_up(columns_, 2 * kTileSide) * divide_up(product.steps, kTileSide);
+    rows_at_once_ = round_up(divide_up(rows_, calls), kStripRows);
+    calls_between_ = calls / divide_up(rows_, rows_at_once_);
+    calls_left_ = 0;
+  }
+
+  void finish_all() { finish(rows_); }
+
+  static void advance(void* backlog) {
+    Backlog& self = *static_cast<Backlog*>(backlog);
+    if (--self.calls_left_ > 0) return;
+    self.calls_left_ = self.calls_between_;
+    self.finish(std::min(self.rows_, self.rows_at_once_));
+  }
+
+ private:
+  void finish(int64_t rows) {
+    if (rows == 0) return;
+    gatherer_.for_each_run(row_, rows, [&](int64_t row, int64_t pixel, int64_t count) {
+      finisher_.finish(sums_ + (row - row_) * kBlockColumns, kBlockColumns, pixel - first_pixel_,
+                       count, column_, columns_);
+    });
+    sums_ += rows * kBlockColumns;
+    row_ += rows;
+    rows_ -= rows;
+  }
+
+  const Gatherer& gatherer_;
+  const Finisher::Rows& finisher_;
+  int64_t first_pixel_;
+  int32_t* sums_ = nullptr;
+  int64_t row_ = 0;
+  int64_t rows_ = 0;
+  int64_t column_ = 0;
+  int64_t columns_ = 0;
+  int64_t rows_at_once_ = 0;
+  int64_t calls_between_ = 0;
+  int64_t calls_left_ = 0;
+};
 
 class GemmStep final : public Step {
  public:
@@ -139,10 +102,11 @@ class GemmStep final : public Step {
         dtype_(binding.group.operand_type),
         filters_(shape.filters),
         gatherer_(binding, shape, weights),
-        blocks_(binding, work_of(shape, weights)),
+        blocks_(binding, work_of(shape, weights, gatherer_)),
         finisher_(binding, blocks_.rows(), std::min(kBlockColumns, filters_), scratch_),
-        a_(scratch_.take<std::byte>(blocks_.rows() * gatherer_.row_bytes())),
-        sums_(scratch_.take<int32_t>(multiplier_.block_rows * kBlockColumns)),
+        tile_offsets_(gatherer_.tile_offsets(blocks_.rows())),
+        a_(scratch_.take<std::byte>(gatherer_.bytes_for(blocks_.rows()))),
+        sums_(scratch_.take<int32_t>((2 * multiplier_.block_rows + kStripRows) * kBlockColumns)),
         note_bytes_(multiplier_.prepare ? spaced_row(multiplier_.note_bytes(weights.steps)) : 0),
         notes_(scratch_.take<std::byte>(divide_up(blocks_.rows(), multiplier_.block_rows) *
                                         note_bytes_)) {}
@@ -154,23 +118,30 @@ class GemmStep final : public Step {
   }
 
   std::string name() const override {
-    return fmt::format("{} {} gemm {}x{}, {}", name_of(dtype_), multiplier_.name, blocks_.rows(),
-                       blocks_.columns(), finisher_.name());
+    return fmt::format("{} {} {}gemm {}x{}, {}", name_of(dtype_), multiplier_.name,
+                       gatherer_.is_shifted() ? "shifted " : "", blocks_.rows(), blocks_.columns(),
+                       finisher_.name());
   }
 
  private:
   void run_task(Frame& frame, const Blocks::Task& task, std::byte* scratch) const {
-    auto* a = piece_at<std::byte>(scratch, a_);
-    gatherer_.gather(frame, task.product, task.row, task.rows, a);
-    const Finisher::Rows finisher(finisher_, frame, scratch, task.row, task.rows);
-    const int64_t column_bytes = weights_.column_bytes();
-    const int64_t strips = divide_up(task.rows, multiplier_.block_rows);
+    const int64_t first_pixel = gatherer_.pixels_before(task.row);
+    const int64_t pixels = gatherer_.pixels_before(task.row + task.rows) - first_pixel;
+    if (pixels == 0) return;
+    auto* copy = piece_at<std::byte>(scratch, a_);
     Product product{.steps = weights_.steps,
-                    .a_bytes = gatherer_.row_bytes(),
+                    .a_offsets = tile_offsets_.empty() ? nullptr : tile_offsets_.data(),
                     .starts_at_zero = dtype_ != DType::I8,
                     .has_small_weights = weights_.are_small,
-                    .sums = piece_at<int32_t>(scratch, sums_),
                     .sums_stride = kBlockColumns};
+    gatherer_.provide(frame, task.product, task.row, task.rows, blocks_.rows(), copy, product);
+    const Finisher::Rows finisher(finisher_, frame, scratch, first_pixel, pixels);
+    Backlog backlog(gatherer_, finisher, first_pixel);
+    const bool overlaps = multiplier_.has_tiles() && !finisher_.has_program();
+    if (overlaps) product.meanwhile = {Backlog::advance, &backlog};
+
+    const std::byte* a = product.a;
+    const int64_t strips = divide_up(task.rows, multiplier_.block_rows);
     const auto choose_rows = [&](int64_t strip) {
       const int64_t row = strip * multiplier_.block_rows;
       product.rows = std::min(multiplier_.block_rows, task.rows - row);
@@ -181,27 +152,46 @@ class GemmStep final : public Step {
     product.columns = task.columns;
     for (int64_t strip = 0; strip < strips && multiplier_.prepare; ++strip) {
       const int64_t row = choose_rows(strip);
-      multiplier_.prepare(a + row * product.a_bytes, product,
+      multiplier_.prepare(copy + row * product.a_bytes, product,
                           scratch + notes_ + strip * note_bytes_);
     }
+    int64_t turn = 0;
     for (int64_t done = 0; done < task.columns; done += kBlockColumns) {
-      const int64_t packed = task.product * weights_.padded(filters_) + task.column + done;
       const int64_t column = task.product * filters_ + task.column + done;
-      product.columns = std::min(kBlockColumns, task.columns - done);
-      product.b = weights_.data.get() + packed * column_bytes;
-      product.starts = &weights_.starts[packed];
-      product.weight_sums = &weights_.sums[packed];
-      product.upcoming = product.b + product.columns * column_bytes;
-      const int64_t next_columns = std::min(kBlockColumns, task.columns - done - product.columns);
-      product.upcoming_bytes = next_columns * column_bytes / strips;
-      for (int64_t strip = 0; strip < strips; ++strip) {
+      choose_columns(frame, task, done, product);
+      product.upcoming_bytes /= strips;
+      for (int64_t strip = 0; strip < strips; ++strip, turn ^= overlaps) {
         const int64_t row = choose_rows(strip);
-        finisher.prefetch(row, product.rows, column, product.columns);
+        if (!overlaps && !gatherer_.is_shifted())
+          finisher.prefetch(row, product.rows, column, product.columns);
+        product.sums =
+            piece_at<int32_t>(scratch, sums_) + turn * multiplier_.block_rows * kBlockColumns;
         multiplier_.multiply(product);
-        finisher.finish(product.sums, kBlockColumns, row, product.rows, column, product.columns);
+        backlog.replace(product, task.row + row, column);
+        if (!overlaps) backlog.finish_all();
         product.upcoming += product.upcoming_bytes;
       }
     }
+    backlog.finish_all();
+  }
+
+  /// Sets the weights for a task's columns from `done` on, and what to fetch during all their rows.
+  void choose_columns(const Frame& frame, const Blocks::Task& task, int64_t done,
+                      Product& product) const {
+    const int64_t column_bytes = weights_.column_bytes();
+    const int64_t packed = task.product * weights_.padded(filters_) + task.column + done;
+    product.columns = std::min(kBlockColumns, task.columns - done);
+    product.b = weights_.data.get() + packed * column_bytes;
+    product.starts = &weights_.starts[packed];
+    product.weight_sums = &weights_.sums[packed];
+    product.upcoming = product.b + product.columns * column_bytes;
+    product.upcoming_bytes =
+        std::min(kBlockColumns, task.columns - done - product.columns) * column_bytes;
+    if (!multiplier_.has_tiles() || filters_ * column_bytes > kBytesInCache) return;
+    const std::span input = gatherer_.fresh_input(frame, task.row + task.rows, task.rows);
+    if (input.empty()) return;
+    product.upcoming_bytes = std::ssize(input) / divide_up(task.columns, kBlockColumns);
+    product.upcoming = input.data() + done / kBlockColumns * product.upcoming_bytes;
   }
 
   const Weights& weights_;
@@ -211,6 +201,7 @@ class GemmStep final : public Step {
   Gatherer gatherer_;
   Blocks blocks_;
   Finisher finisher_;
+  std::vector<int64_t> tile_offsets_;
   size_t a_;
   size_t sums_;
   int64_t note_bytes_;

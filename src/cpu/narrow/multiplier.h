@@ -18,6 +18,8 @@ struct Product {
   int64_t steps = 0;  // Lanes in a row of a.
   const std::byte* a = nullptr;
   int64_t a_bytes = 0;  // From row to row.
+  /// For tiles: if set, where in a row each 16 steps lie.
+  const int64_t* a_offsets = nullptr;
   /// Panels of `panel_width` columns, each [steps][width][terms]. The last is only as wide as the
   /// vectors that it needs.
   const std::byte* b = nullptr;
@@ -28,9 +30,14 @@ struct Product {
   const std::byte* notes = nullptr;      // What it noted then.
   int32_t* sums = nullptr;
   int64_t sums_stride = 0;
-  /// Weights to prefetch meanwhile.
+  /// Memory to prefetch meanwhile.
   const std::byte* upcoming = nullptr;
   int64_t upcoming_bytes = 0;
+  /// For tiles: work to do a little of after every 16 steps.
+  struct {
+    void (*advance)(void* context) = nullptr;
+    void* context = nullptr;
+  } meanwhile;
 };
 
 /// One instruction set's way to do that.
@@ -55,6 +62,7 @@ struct Multiplier {
   void (*prepare)(std::byte* a, const Product& product, std::byte* notes) = nullptr;
   int64_t (*note_bytes)(int64_t steps) = nullptr;
 
+  bool has_tiles() const { return begin != nullptr; }
   int64_t terms() const { return kind == Kind::U8ByI8 ? 4 : 2; }
   int64_t weight_bytes() const { return kind == Kind::U8ByI8 || kind == Kind::I16ByI8 ? 1 : 2; }
 };

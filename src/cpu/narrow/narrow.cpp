@@ -34,7 +34,7 @@ bool favours_winograd(const ir::Node& node) {
   return w[1].is(3) && w[2].is(3) && w[3].hint() >= kWinogradChannels &&
          conv->strides == std::vector<int64_t>{1, 1} &&
          node.size().hint() / w[0].hint() >= kFewestPixels &&
-         multipliers(DType::BF16)[0]->begin == nullptr;
+         !multipliers(DType::BF16)[0]->has_tiles();
 }
 
 }  // namespace

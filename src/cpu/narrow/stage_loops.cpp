@@ -297,7 +297,9 @@ struct StoreFloats {
 struct Keep {
   template <class S>
   static HWY_INLINE void apply(const Stage& /*stage*/, const S& strip, Vectors& x) {
-    INGOT_EACH_VECTOR hn::StoreU(hn::BitCast(kInts, x[i]), kInts, strip.sums(i));
+    INGOT_EACH_VECTOR {
+      if (strip.has_row(i / S::kAcross)) hn::StoreU(hn::BitCast(kInts, x[i]), kInts, strip.sums(i));
+    }
   }
 };
 

@@ -18,6 +18,11 @@ void start_tile(const int32_t* starts, int64_t column) {
                     : Tiles::template load<kTile>(starts + column, 0);
 }
 
+template <class Tiles, int kTile>
+void load_weights(const std::byte* from, int64_t stride, bool streams) {
+  streams ? Tiles::template stream<kTile>(from, stride) : Tiles::template load<kTile>(from, stride);
+}
+
 /// Tiles 0 to 3 hold sums, 4 and 5 rows of a, and 6 and 7 columns of b.
 template <class Tiles, bool kIsTall, bool kIsWide>
 void multiply_patch(const Product& product, int64_t row, int64_t column, const std::byte*& upcoming,
@@ -30,14 +35,19 @@ void multiply_patch(const Product& product, int64_t row, int64_t column, const s
   if (kIsTall && kIsWide) start_tile<Tiles, 3>(starts, kTileSide);
 
   const int64_t a_bytes = product.a_bytes;
-  const std::byte* a = product.a + row * a_bytes;
+  const std::byte* rows = product.a + row * a_bytes;
   const std::byte* b = product.b + column * product.steps * 4;
-  for (int64_t left = product.steps; left > 0; left -= kTileSide) {
+  // Long columns would only drive the rows out of the first cache.
+  constexpr int64_t kMostStepsKept = 96;
+  const bool streams = product.steps > kMostStepsKept;
+  const std::byte* fetched = upcoming;
+  for (int64_t i = 0, end = product.steps / kTileSide; i < end; ++i) {
+    const std::byte* a = rows + (product.a_offsets ? product.a_offsets[i] : i * kTileRowBytes);
     Tiles::template load<4>(a, a_bytes);
-    Tiles::template load<6>(b, kPanelBytes);
+    load_weights<Tiles, 6>(b, kPanelBytes, streams);
     Tiles::template multiply<0, 4, 6>();
     if (kIsWide) {
-      Tiles::template load<7>(b + kTileRowBytes, kPanelBytes);
+      load_weights<Tiles, 7>(b + kTileRowBytes, kPanelBytes, streams);
       Tiles::template multiply<1, 4, 7>();
     }
     if (kIsTall) {
@@ -45,12 +55,13 @@ void multiply_patch(const Product& product, int64_t row, int64_t column, const s
       Tiles::template multiply<2, 5, 6>();
       if (kIsWide) Tiles::template multiply<3, 5, 7>();
     }
-    for (int64_t i = 0; i < lines_each_step; ++i, upcoming += kTileRowBytes) {
-      __builtin_prefetch(upcoming, 0, 2);
+    for (int64_t line = 0; line < lines_each_step; ++line, fetched += kTileRowBytes) {
+      __builtin_prefetch(fetched, 0, 2);
     }
-    a += kTileRowBytes;
+    if (product.meanwhile.advance) product.meanwhile.advance(product.meanwhile.context);
     b += kTileSide * kPanelBytes;
   }
+  upcoming = fetched;
 
   const int64_t sums_bytes = product.sums_stride * 4;
   int32_t* upper = product.sums + row * product.sums_stride + column;
@@ -118,6 +129,13 @@ struct AmxTiles {
   template <int kTile>
   static void load(const void* from, int64_t stride) {
     asm volatile("tileloadd (%0,%1,1), %%tmm%c2" : : "r"(from), "r"(stride), "i"(kTile) : "memory");
+  }
+  template <int kTile>
+  static void stream(const void* from, int64_t stride) {
+    asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2"
+                 :
+                 : "r"(from), "r"(stride), "i"(kTile)
+                 : "memory");
   }
   template <int kTile>
   static void store(void* to, int64_t stride) {
