@@ -256,31 +256,52 @@ struct Shuffling {
     shuffles.vectors = vectors;
   }
 
-  template <int kVectors>
-  static void run_with(Shuffles shuffles, View from, View to, int64_t rows, int64_t columns,
-                       T fill) {
+  /// The rows share the reading of the plan, and fetch the two that follow them.
+  template <int kVectors, bool kHasFill>
+  static HWY_INLINE void run_two(const Shuffles& shuffles, std::array<const T*, 4> sources,
+                                 std::array<T*, 2> targets, int64_t columns, T fill) {
     constexpr Tag kTag;
-    for (int64_t r = 0; r < rows; ++r) {
-      const T* source = from.row<const T>(r);
-      T* target = to.row<T>(r);
-      if (!source) {
-        std::fill_n(target, columns, fill);
-        continue;
-      }
-      const int64_t* start = shuffles.starts;
-      for (int64_t c = 0; c < columns; c += kWidth, ++start) {
-        const auto lanes = hn::LoadU(kTag, static_cast<const T*>(shuffles.lanes) + c);
-        const auto order = hn::IndicesFromVec(kTag, hn::And(lanes, hn::Set(kTag, kWidth - 1)));
-        auto result = hn::TableLookupLanes(hn::LoadU(kTag, source + *start), order);
+    const int64_t* starts = shuffles.starts;
+    for (int64_t c = 0; c < columns; c += kWidth) {
+      const int64_t start = *starts++;
+      const auto lanes = hn::LoadU(kTag, static_cast<const T*>(shuffles.lanes) + c);
+      const auto order = hn::IndicesFromVec(kTag, hn::And(lanes, hn::Set(kTag, kWidth - 1)));
+      INGOT_UNROLL
+      for (int r = 0; r < 2; ++r) {
+        __builtin_prefetch(sources[r + 2] + start, 0, 2);
+        auto result = hn::TableLookupLanes(hn::LoadU(kTag, sources[r] + start), order);
         INGOT_UNROLL
         for (int v = 1; v < kVectors; ++v) {
           result = hn::IfThenElse(
               lanes > hn::Set(kTag, static_cast<T>(v * kWidth - 1)),
-              hn::TableLookupLanes(hn::LoadU(kTag, source + *start + v * kWidth), order), result);
+              hn::TableLookupLanes(hn::LoadU(kTag, sources[r] + start + v * kWidth), order),
+              result);
         }
-        if (shuffles.has_fill) result = hn::IfNegativeThenElse(lanes, hn::Set(kTag, fill), result);
-        hn::StoreU(result, kTag, target + std::min(c, columns - kWidth));
+        if (kHasFill) result = hn::IfNegativeThenElse(lanes, hn::Set(kTag, fill), result);
+        hn::StoreU(result, kTag, targets[r] + std::min(c, columns - kWidth));
       }
+    }
+  }
+
+  template <int kVectors>
+  static void run_with(Shuffles shuffles, View from, View to, int64_t rows, int64_t columns,
+                       T fill) {
+    for (int64_t r = 0; r < rows; ++r) {
+      if (!from.row<const T>(r)) {
+        std::fill_n(to.row<T>(r), columns, fill);
+        continue;
+      }
+      const int64_t first = r;
+      const auto or_first = [&](int64_t row) {
+        return row < rows && from.row<const T>(row) ? row : first;
+      };
+      r = or_first(r + 1);  // A row without a partner is made twice.
+      const std::array sources = {from.row<const T>(first), from.row<const T>(r),
+                                  from.row<const T>(or_first(r + 1)),
+                                  from.row<const T>(or_first(r + 2))};
+      const std::array targets = {to.row<T>(first), to.row<T>(r)};
+      shuffles.has_fill ? run_two<kVectors, true>(shuffles, sources, targets, columns, fill)
+                        : run_two<kVectors, false>(shuffles, sources, targets, columns, fill);
     }
   }
 
