@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "ir/elements.h"
+#include "ir/flat_index.h"
 #include "support/overloaded.h"
 
 namespace ingot::ir {
@@ -56,9 +57,9 @@ std::vector<Value> topological_order(std::span<const Value> roots,
   };
   std::vector<Value> order;
   std::vector<Visit> stack;
-  std::unordered_set<const Node*> seen;
+  FlatIndex seen;
   const auto enter = [&](const Value& node) {
-    if (!seen.insert(node.get()).second) return;
+    if (!seen.add(node.get())) return;
     stack.push_back({&node, is_leaf && is_leaf(*node) ? node->inputs.size() : 0});
   };
   for (const Value& root : roots) {

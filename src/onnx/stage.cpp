@@ -60,6 +60,22 @@ Survey survey_of(std::span<const Variable> uses, const Slots& slots) {
   return survey;
 }
 
+/// Quicker than a hash set, which matters as each stage goes over all the steps after it.
+class VariableSet {
+ public:
+  explicit VariableSet(const Program& program) : has_(program.names.size()) {}
+
+  void insert(std::span<const Variable> variables) {
+    for (const Variable variable : variables) {
+      if (variable != kAbsent) has_[variable] = true;
+    }
+  }
+  bool contains(Variable variable) const { return variable != kAbsent && has_[variable]; }
+
+ private:
+  std::vector<bool> has_;
+};
+
 class StageBuilder {
  public:
   /// Says of a positive integer, by its place among all numbers, whether to rely on that.
@@ -80,11 +96,12 @@ class StageBuilder {
     for (size_t i = 0; i < block.steps.size(); ++i) done[i] = done[i] || advance(block.steps[i]);
     if (waiting_.empty()) {
       &block == &program_.main ? add_model_outputs(block) : add_results(block);
-      return add_finished(block, {});
+      return add_finished(block, VariableSet(program_));
     }
 
-    std::unordered_set<Variable> needed(block.outputs.begin(), block.outputs.end());
-    for (const Step* step : waiting_) needed.insert(step->needs.begin(), step->needs.end());
+    VariableSet needed(program_);
+    needed.insert(block.outputs);
+    for (const Step* step : waiting_) needed.insert(step->needs);
     define_variables(needed);
     add_finished(block, needed);
     stage_.next.emplace(block, std::move(done));
@@ -205,16 +222,15 @@ class StageBuilder {
       }
     }
     waiting_.push_back(&step);
-    missing_.insert(step.outputs.begin(), step.outputs.end());
-    missing_.erase(kAbsent);
+    missing_.insert(step.outputs);
     return is_hosted;
   }
 
   // From items to recipes. All inputs must be known by now, since outputs are counted after them.
 
-  void define_variables(const std::unordered_set<Variable>& needed) {
+  void define_variables(const VariableSet& needed) {
     for (const Variable variable : computed_) {
-      if (variable == kAbsent || !needed.contains(variable)) continue;
+      if (!needed.contains(variable)) continue;
       stage_.definitions.emplace_back(variable, recipe_of(lowering_.get(variable), false));
     }
     // Integers that one step reads are known to all from then on.
@@ -230,7 +246,7 @@ class StageBuilder {
     }
   }
 
-  void add_finished(const Block& block, const std::unordered_set<Variable>& needed) {
+  void add_finished(const Block& block, const VariableSet& needed) {
     std::unordered_set<Variable> kept(block.captures.begin(), block.captures.end());
     kept.insert(stage_.memories.begin(), stage_.memories.end());
     for (const Variable variable : stage_.uses) {
@@ -321,7 +337,7 @@ class StageBuilder {
   std::vector<Variable> computed_;
   /// The steps that are stopped, hosted or behind such a one, and their outputs.
   std::vector<const Step*> waiting_;
-  std::unordered_set<Variable> missing_;
+  VariableSet missing_{program_};
   std::vector<std::pair<Variable, Item>> memories_;
   // By fingerprint.
   std::unordered_map<uint64_t, std::optional<Dim>> wanted_;  // With `Read::most`.

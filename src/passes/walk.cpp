@@ -30,7 +30,7 @@ void Walk::append(const ir::Value& node) {
     Users& users = users_[index_of(x)];
     if (users.empty() || users.back() != index) users.push_back(index);
   }
-  indices_.emplace(node->fingerprint, index);
+  indices_.add(node->fingerprint);
   nodes_.push_back(node);
   users_.emplace_back();
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory_resource>
-#include <unordered_map>
 
+#include "ir/flat_index.h"
 #include "ir/graph.h"
 
 namespace ingot::passes {
@@ -33,7 +33,7 @@ class Walk {
   const ir::Graph& graph_;
   std::vector<ir::Value> nodes_;
   std::pmr::monotonic_buffer_resource memory_;
-  std::pmr::unordered_map<uint64_t, int> indices_{&memory_};
+  ir::FlatIndex indices_;
   std::pmr::vector<Users> users_{&memory_};
   std::vector<bool> is_output_;
 };

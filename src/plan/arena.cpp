@@ -1,7 +1,9 @@
 #include <ingot/error.h>
 
 #include <algorithm>
+#include <map>
 #include <ranges>
+#include <utility>
 
 #include "plan/schedule.h"
 
@@ -69,6 +71,43 @@ ArenaLayout pack(const std::vector<Block>& blocks, size_t buffers, size_t steps)
   return layout;
 }
 
+/// Goes through the steps, and puts each new block in the smallest gap that holds it. That is less
+/// tight than `pack`, whose time grows with the square of the blocks that live side by side.
+ArenaLayout pack_in_order(const std::vector<Block>& blocks, size_t buffers, size_t steps) {
+  std::vector<std::vector<const Block*>> starting(steps);
+  std::vector<std::vector<const Block*>> ending(steps);
+  for (const Block& block : blocks) {
+    starting[block.first].push_back(&block);
+    ending[block.last].push_back(&block);
+  }
+  ArenaLayout layout;
+  layout.offsets.resize(buffers);
+  std::multimap<size_t, size_t> gaps;  // Their offsets, by size.
+  for (size_t step = 0; step < steps; ++step) {
+    for (const Block* block : starting[step]) {
+      const auto gap = gaps.lower_bound(block->bytes);
+      if (gap == gaps.end()) {
+        layout.offsets[block->buffer] = std::exchange(layout.bytes, layout.bytes + block->bytes);
+        continue;
+      }
+      const auto [size, offset] = *gap;
+      gaps.erase(gap);
+      layout.offsets[block->buffer] = offset;
+      if (size > block->bytes) gaps.emplace(size - block->bytes, offset + block->bytes);
+    }
+    for (const Block* block : ending[step])
+      gaps.emplace(block->bytes, layout.offsets[block->buffer]);
+  }
+  return layout;
+}
+
+bool is_crowded(const std::vector<Block>& blocks, size_t steps) {
+  constexpr size_t kMostLiveOnAverage = 256;
+  size_t lives = 0;
+  for (const Block& block : blocks) lives += block.last - block.first + 1;
+  return lives > kMostLiveOnAverage * steps;
+}
+
 }  // namespace
 
 ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
@@ -88,6 +127,9 @@ ArenaLayout lay_out_arena(const Schedule& schedule, ir::Bindings bindings) {
   std::erase_if(blocks, [](const Block& block) { return block.first < 0; });
   std::ranges::stable_sort(blocks, std::greater{}, &Block::bytes);
 
+  if (is_crowded(blocks, schedule.groups.size())) {
+    return pack_in_order(blocks, schedule.buffers.size(), schedule.groups.size());
+  }
   ArenaLayout tight = pack(blocks, schedule.buffers.size(), schedule.groups.size());
   if (!schedule.delays_reuse) return tight;
   for (const size_t room : {tight.bytes / 4 * 3, tight.bytes / 2, tight.bytes / 3}) {

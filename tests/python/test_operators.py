@@ -340,3 +340,35 @@ def test_weighted_ngrams(mode):
     lengths = {"min_gram_length": 1, "max_gram_length": 3, "max_skip_count": 2}
     columns = {"ngram_indexes": [0, 1, 2, 3, 4], "weights": [0.5, 2.0, 3.0, 4.0, 5.0]}
     check(*single_node("TfIdfVectorizer", [tokens], mode=mode, **pool, **lengths, **columns))
+
+
+@pytest.mark.parametrize("start", ["Identity(x)", "MatMul(x, w)"])
+@pytest.mark.parametrize("between", ["Identity", "Neg"])
+def test_a_long_chain_of_shuffles_with_a_free_axis(start, between):
+    shuffles = " ".join(
+        f"a{i} = {between}(y{i}) b{i} = Transpose(a{i}) y{i + 1} = Reshape(b{i}, rows)"
+        for i in range(25)
+    )
+    model = parse(
+        f"g (float[n,16] x) => (y25) {{ y0 = {start} {shuffles} }}", rows=[-1, 16], w=noise(16, 16)
+    )
+    check(model, {"x": noise(3, 16)}, {"x": noise(101, 16)})
+
+
+def test_a_thousand_tensors_that_are_live_at_once():
+    count = 1000
+    down = " ".join(
+        f"a{i + 1} = MatMul(a{i}, {'wide' if i % 2 == 0 else 'slim'})" for i in range(count)
+    )
+    up = " ".join(
+        f"""c{i} = MatMul(a{count + i}, {"wide" if i % 2 == 0 else "slim"})
+            a{count + i + 1} = Max(c{i}, a{count - i - 1})"""
+        for i in range(count)
+    )
+    shift = np.roll(np.eye(8, 40, dtype=np.float32), 1, 0)
+    model = parse(
+        f"g (float[3,8] a0) => (a{2 * count}) {{ {down} {up} }}",
+        wide=shift * 1.001,
+        slim=np.eye(40, 8, dtype=np.float32),
+    )
+    check(model, {"a0": noise(3, 8)}, tolerance=1e-4)

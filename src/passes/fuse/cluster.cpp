@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "passes/fuse/state.h"
 #include "passes/quantized.h"
 
@@ -83,6 +84,36 @@ bool may_revisit(const State& state, int64_t elements, int64_t rows) {
   return elements / rows <= kLongestRevisitedRow * (are_many ? 4 : 1);
 }
 
+bool merges_free_axes(const ir::Node& node) {
+  if (!node.is<prim::Reshape>()) return false;
+  const Shape& from = node.inputs[0]->shape;
+  return std::ranges::any_of(ir::reshape_groups(from, node.shape), [&](const ir::AxisGroup& group) {
+    return group.from.size() > 1 && !product(ir::permuted(from, group.from)).is_static();
+  });
+}
+
+/// A tangle is a transpose and a later merge of axes of a free size. Each multiplies the numbers
+/// that an index divides by an extent, so a long chain of them would overflow. Says whether it has
+/// cut one, by having the slot's operand stored.
+bool cut_tangles(State& state, Slot& slot) {
+  constexpr int kMostHalves = 4;
+  const ir::Node& node = *slot.value;
+  if (node.is_anchor() || is_opaque(node) || node.is<prim::Reduce>()) return false;
+  int& halves = slot.half_tangles;
+  for (const int input : slot.inputs) {
+    const Slot& operand = state.slots[input];
+    // What an earlier cluster has computed is loaded from memory.
+    const bool is_loaded = operand.cluster != kNone && operand.latest_seed != slot.latest_seed &&
+                           !operand.value->is_strided_view();
+    if (!is_loaded) halves = std::max(halves, operand.half_tangles);
+  }
+  if (!(halves % 2 == 0 ? node.is<prim::Transpose>() : merges_free_axes(node))) return false;
+  if (++halves <= kMostHalves + 1) return false;
+  state.slots[slot.inputs[0]].depth = -1;
+  halves = 2;
+  return true;
+}
+
 void visit_view(State& state, Slot& slot) {
   const Slot& operand = state.slots[slot.inputs[0]];
   if (!takes_members(state, operand.cluster)) return;
@@ -162,13 +193,14 @@ void form_clusters(State& state) {
       slot.follows_anchor |= state.slots[input].follows_anchor;
     }
     if (!slot.is_leaf) {
+      const bool follows_cut = cut_tangles(state, slot);
       if (node.is_anchor() || is_opaque(node)) {
         seed(state, id, node.shape, {});
       } else if (node.is<prim::Reduce>()) {
         visit_reduce(state, id);
       } else if (node.is<prim::Map>()) {
         visit_map(state, slot);
-      } else if (node.is_strided_view()) {
+      } else if (node.is_strided_view() && !follows_cut) {
         visit_view(state, slot);
       }
       slot.follows_anchor = (slot.follows_anchor || node.is_anchor()) && is_activation(node);

@@ -21,7 +21,7 @@ bool is_leaf(const ir::Node& node, const plan::Target& target) {
 
 void add_slot(State& state, const ir::Value& value) {
   const int id = static_cast<int>(state.slots.size());
-  if (!state.slot_of.emplace(value.get(), id).second) return;
+  if (!state.slot_of.add(value.get())) return;
   Slot& slot = state.slots.emplace_back();
   slot.value = value;
   slot.is_leaf = is_leaf(*value, state.target);
@@ -44,6 +44,7 @@ const ir::Node* summed_matrix(const ir::Node& node) {
 void add_slots(State& state, const ir::Graph& graph) {
   const std::vector<ir::Value> order = ir::topological_order(
       graph.outputs, [&](const ir::Node& node) { return is_leaf(node, state.target); });
+  state.slots.reserve(order.size());
   std::unordered_map<const ir::Node*, ir::Value> hosts;  // By left operand.
   for (const ir::Value& value : order) {
     if (can_sum_rows(value, state.target)) hosts.emplace(value->inputs[0].get(), value);

@@ -271,14 +271,17 @@ class Placer {
   }
 
   void add_use(int id, Use use) {
-    for (Use& known : slots_[id].uses) {
+    // Among very many uses, it no longer matters if some are listed twice.
+    constexpr size_t kMostCompared = 64;
+    std::vector<Use>& uses = slots_[id].uses;
+    for (Use& known : std::span(uses).last(std::min(uses.size(), kMostCompared))) {
       if (known.kernel == use.kernel && known.path == use.path) {
         known.repeats |= use.repeats;
         if (!known.index) known.index = std::move(use.index);
         return;
       }
     }
-    slots_[id].uses.push_back(std::move(use));
+    uses.push_back(std::move(use));
   }
 
   /// Passes a use of a tensor that is computed in place on to its operands.
@@ -502,7 +505,7 @@ class Placer {
       for (const int input : slot.inputs) {
         slots_[input].first_reader = std::min(slots_[input].first_reader, first_use(slot));
       }
-    } else if (node.is_strided_view()) {
+    } else if (node.is_strided_view() && slot.depth >= 0) {
       visit_view(id);
     } else if (slot.cluster != kNone) {
       visit_member(id);

@@ -3,6 +3,7 @@
 #include <limits>
 #include <unordered_map>
 
+#include "ir/flat_index.h"
 #include "passes/fuse/index.h"
 #include "passes/passes.h"
 
@@ -61,6 +62,7 @@ struct Slot {
   int loads = 1;
   int operations = 0;
   int depth = 0;
+  int half_tangles = 0;  // See `cut_tangles`.
 
   std::vector<Use> uses;
   Turn first_reader;                       // Of its destinations.
@@ -73,7 +75,7 @@ struct Slot {
 struct State {
   const plan::Target& target;
   std::vector<Slot> slots;  // In topological order.
-  std::unordered_map<const ir::Node*, int> slot_of;
+  ir::FlatIndex slot_of;
   std::vector<Kernel> kernels;
   plan::Schedule schedule;
   std::unordered_map<uint64_t, int> constant_buffers;  // By fingerprint.
