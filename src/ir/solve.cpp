@@ -285,6 +285,11 @@ bool satisfy(std::span<const Guard> guards, const Space& space, std::vector<int6
     const auto failing =
         std::ranges::find_if(latest_first, [&](const Guard& each) { return !holds(each, point); });
     if (failing == latest_first.end()) return true;
+    // The algebra takes x / x for 1, and so may be wrong where a divisor is 0.
+    if (std::ranges::any_of(taken, [&](const Guard& each) { return !holds(each, point); })) {
+      steps = -1;
+      return false;
+    }
     taken.push_back(*failing);
     if (!solver.solve(taken, point)) return false;
   }

@@ -40,11 +40,13 @@ ir::Dim Trial::choose(int64_t low, const ir::Dim& high, int64_t usual) {
 int64_t Trial::draw(int64_t low, int64_t high, int64_t usual) {
   if (random_ == nullptr) return usual;
   constexpr int64_t kNear = 1024;
+  usual = std::clamp<int64_t>(usual, 0, INT32_MAX);
   const auto between = [&](int64_t first, int64_t last) {
     return first + static_cast<int64_t>((*random_)() % (last - first + 1));
   };
-  const int64_t least = std::max(low, std::min(high, usual) - kNear);
-  const int64_t most = std::min(high, std::max(low, usual) + kNear);
+  const int64_t middle = std::clamp(usual, low, high);
+  const int64_t least = std::max(low, middle - kNear);
+  const int64_t most = middle + std::min(high - middle, kNear);
   const int64_t any = between(least, most);
   const int64_t earlier = box_.empty() ? any : symbols_->hints()[between(0, std::ssize(box_) - 1)];
   const std::array kinds = {any,  any / 32 * 32, between(0, 3),     least,

@@ -14,8 +14,8 @@
 #include "ir/ops.h"
 #include "onnx/fail.h"
 #include "onnx/ops/control.h"
-
 #include "runtime/stage_run.h"
+#include "support/log.h"
 
 namespace ingot::runtime {
 namespace {
@@ -182,8 +182,9 @@ class LoopRun {
       return run_.find_stage(onnx::Progress(batch));
     } catch (const ModelError&) {
       // Most likely, the body takes a size from a counter. If it is at fault, a round will say so.
+      // The state of a trial's late round is only a guess.
       const std::scoped_lock lock(shared.mutex);
-      shared.unusable_batches.insert(&batch);
+      if (!late_round_) shared.unusable_batches.insert(&batch);
       return std::nullopt;
     }
   }
@@ -270,8 +271,12 @@ class LoopRun {
     const bool was_choosing = std::exchange(run_.is_choosing_, false);
     run_until(end);
     run_.is_choosing_ = was_choosing;
-    if (was_choosing && goes_on_ && !is_short)
+    if (!was_choosing || !goes_on_ || is_short) return;
+    try {
       LoopRun(*this).try_late_round(rounds, before, early, early_round);
+    } catch (const ModelError& error) {
+      log::debug("a late round fails: {}", error.what());  // The loop may end before it.
+    }
   }
 
   /// Runs a round whose number is a choice, since a body may change its course at any time.
@@ -300,8 +305,8 @@ class LoopRun {
       set_terms(state_[i], std::move(terms));
     }
     round_ = round.hint();
-    if (suits_batches_ && round + kBatchRounds <= rounds) LoopRun(*this).run_batch();
     late_round_ = round;
+    if (suits_batches_ && round + kBatchRounds <= rounds) LoopRun(*this).run_batch();
     run_round();
     // That one may have changed the state's structure.
     late_round_ = round + 1;

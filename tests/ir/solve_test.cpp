@@ -65,7 +65,8 @@ class Puzzle {
   Dim term() {
     const Dim a = dims_[pick(dims_.size())];
     const Dim b = dims_[pick(dims_.size())];
-    const std::array forms = {a, a + b, a * b, a * 3 + 1, (a + b) / 3, a % 4, a / b, Dim(2)};
+    const std::array forms = {a,           a + b, a * b,           a * 3 + 1,
+                              (a + b) / 3, a % 4, a / (b * b + 1), Dim(2)};
     return forms.at(pick(forms.size()));
   }
 
