@@ -11,8 +11,27 @@
 #include "support/log.h"
 
 namespace ingot::runtime {
+namespace {
 
 using Relation = ir::Symbols::Relation;
+
+/// Whether the guard holds a size that nothing bounds against a vast number, such as the limit of
+/// a 32-bit index. Plans for the far side would take gigabytes to tune, and hardly ever run.
+bool turns_only_when_vast(const ir::Guard& guard, ir::Box box) {
+  constexpr int64_t kVast = (int64_t{1} << 24) - 1;
+  constexpr ir::Wide kUnbounded = 0x1p30L;
+  const int64_t limit = guard.expression.evaluate(std::vector<int64_t>(box.size()));
+  if (limit > -kVast && limit < kVast) return false;
+  std::vector<ir::Bounds> bounded;
+  for (const auto& [low, high] : box) {
+    bounded.push_back({std::clamp(-kUnbounded, low, high), std::clamp(kUnbounded, low, high)});
+  }
+  const ir::Bounds all = bounds_of(guard.expression, box);
+  const ir::Bounds some = bounds_of(guard.expression, bounded);
+  return all.low != some.low || all.high != some.high;
+}
+
+}  // namespace
 
 ir::Dim Trial::choose(int64_t low, const ir::Dim& high, int64_t usual) {
   if (high.is(low)) return low;
@@ -103,6 +122,7 @@ void Trial::decide(Decision decision) {
   for (const ir::Guard& guard : symbols_->guards().subspan(guards_taken_)) {
     const ir::Guard simpler{equations_.simplify(guard.expression), guard.relation};
     if (verdict(simpler, box_).has_value() || verdict(guard, box_).has_value()) continue;
+    if (turns_only_when_vast(simpler, box_)) continue;
     if (guard.relation == Relation::Zero) equations_.add(simpler.expression);
     guards_.push_back(simpler);
   }

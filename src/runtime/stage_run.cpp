@@ -100,10 +100,7 @@ Tensor StageRun::download(const Tensor& tensor) {
 }
 
 ir::Dim StageRun::guess(int64_t low, int64_t high, int64_t usual) {
-  if (!is_choosing_) return usual;
-  ir::Dim choice = trial_->choose(low, high, usual);
-  largest_guess_ = std::max(largest_guess_, std::abs(choice.hint()));
-  return choice;
+  return is_choosing_ ? trial_->choose(low, high, usual) : usual;
 }
 
 Slot StageRun::imagine(const Tensor& tensor, const std::optional<ir::Dim>& most) {
@@ -216,18 +213,6 @@ BoundStage StageRun::find_stage(const onnx::Progress& progress) {
   return found ? std::move(*found) : add_stage(progress);
 }
 
-/// Sizes that nothing bounds are followed until a tensor is vast: tuning for that takes much
-/// memory.
-void StageRun::refuse_if_vast(const onnx::Stage& stage) const {
-  constexpr int64_t kLargeGuess = int64_t{1} << 16;
-  constexpr int64_t kVast = int64_t{1} << 28;
-  if (largest_guess_ <= kLargeGuess) return;
-  for (const ir::Value& node : ir::topological_order(stage.graph.outputs)) {
-    const ir::Dim size = node->size();
-    if (!size.is_static() && size.hint() >= kVast && size >= kVast) onnx::fail("a tensor is vast");
-  }
-}
-
 BoundStage StageRun::add_stage(const onnx::Progress& progress) {
   // Most points need one stage, or one more for a loop's later rounds.
   constexpr size_t kMostSpecialStages = 2;
@@ -236,7 +221,6 @@ BoundStage StageRun::add_stage(const onnx::Progress& progress) {
   try {
     stage.lower(program_, progress, slots_,
                 shared_.stages.count_alike(progress.key, slots_) >= kMostSpecialStages);
-    refuse_if_vast(stage);
   } catch (const ModelError&) {
     if (trial_ == nullptr) throw;
     trial_->follow(*stage.symbols, stage.derivations, stage.terms(slots_));

@@ -77,7 +77,6 @@ class StageRun {
   void set_inputs(const onnx::Block& block, std::vector<Slot> inputs);
   std::vector<Slot> run_block(const onnx::Block& block, std::vector<Slot> inputs);
   BoundStage find_stage(const onnx::Progress& progress);
-  void refuse_if_vast(const onnx::Stage& stage) const;
   BoundStage add_stage(const onnx::Progress& progress);
   std::vector<Slot> run_stage(BoundStage bound);
   std::vector<Slot> results_of(const onnx::Step& step);
@@ -96,8 +95,6 @@ class StageRun {
   Trial* trial_ = nullptr;
   /// Unset in the later rounds of a loop, where data is taken to be as usual.
   bool is_choosing_ = true;
-  /// The largest of the sizes that nothing bounds.
-  int64_t largest_guess_ = 0;
 };
 
 }  // namespace ingot::runtime

@@ -247,6 +247,13 @@ def test_masks_at_every_edge_share_a_few_stages(tmp_path):
     assert assert_prepared(PASTING, profile, feeds, tmp_path) < 20
 
 
+def test_masks_for_a_gpu_whose_indices_have_32_bits():
+    profile = {"picture": ((2, 2), (9, 9), (99, 99)), "boxes": ((1, 4), (1, 4), (1, 4))}
+    with logged(f"{SHORTFALL}|{SEARCHED}") as events:
+        build(PASTING, profile=profile, device="cuda", target="sm_90", cache=False)
+    assert events == [SEARCHED]
+
+
 @pytest.mark.parametrize("count", [6, 20])
 def test_cases_of_many_counts_add_up(tmp_path, count):
     feeds = [{"x": noise(count, n, seed=seed)} for n in (1, 4, 9) for seed in range(30)]
