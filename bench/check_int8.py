@@ -57,9 +57,11 @@ class Subject:
         pixels = (pixels - self.pictures["mean"]) / self.pictures["std"]
         return {INPUT: np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)}
 
-    def answers(self, name: str, make: Callable[[], Runner]) -> Iterator[Arrays]:
+    def answers(
+        self, name: str, make: Callable[[], Runner], photos: Sequence[Path] = ()
+    ) -> Iterator[Arrays]:
         runner = cache(make)
-        for photo in self.photos:
+        for photo in photos or self.photos:
             kept = self.folder / f"{name}.{photo.stem}.npz"
             if not kept.exists():
                 np.savez(kept, allow_pickle=False, **runner()(self.read(photo)))
@@ -153,16 +155,22 @@ def judge_detector(ours: Sequence[Arrays], exact: Sequence[Arrays]) -> bool:
     kept = []
     for got, want in zip(ours, exact, strict=True):
         classes, scores, boxes = detections(got)
+        is_free = scores >= 0.5
         for kind, score, box in zip(*detections(want), strict=True):
             if score >= CONFIDENT:
-                is_same = (classes == kind) & (overlaps(box, boxes) >= LEAST_IOU)
-                kept.append((is_same & (scores >= 0.5)).any())
+                fits = overlaps(box, boxes) * (is_free & (classes == kind))
+                kept.append(fits.max() >= LEAST_IOU)
+                is_free[fits.argmax()] &= not kept[-1]  # One box stands for one.
     print(f"  Ingot keeps {sum(kept)} of FP32's {len(kept)} confident boxes ({np.mean(kept):.1%})")
     return bool(np.mean(kept) >= 0.95)
 
 
 def judge_classifier(subject: Subject, ours: Sequence[Arrays], exact: Sequence[Arrays]) -> bool:
-    truths = np.array([int(photo.stem) for photo in subject.photos])
+    # The closest calls come first, since that is where a peer falls behind.
+    order = np.argsort([np.ptp(np.sort(answer["logits"][0])[-2:]) for answer in exact])
+    photos = [subject.photos[i] for i in order]
+    ours, exact = [ours[i] for i in order], [exact[i] for i in order]
+    truths = np.array([int(photo.stem) for photo in photos])
     wanted = np.array([best_class(answer) for answer in exact])
 
     def report(name: str, answers: Sequence[Arrays]) -> tuple[int, int]:
@@ -186,7 +194,7 @@ def judge_classifier(subject: Subject, ours: Sequence[Arrays], exact: Sequence[A
         answers: list[Arrays] = []
         misses = 0
         name = f"{method}-{len(subject.calibration)}"
-        for answer in subject.answers(name, partial(subject.peer, method)):
+        for answer in subject.answers(name, partial(subject.peer, method), photos):
             misses += best_class(answer) != wanted[len(answers)]
             answers.append(answer)
             if subject.args.stop_early and misses > differing:
