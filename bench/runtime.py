@@ -159,7 +159,7 @@ def queue_rate(
 def report_queue(engine: ingot.Engine, inputs: Arrays, outputs: Arrays, seconds: float) -> None:
     rate = queue_rate(engine, inputs, outputs, seconds)
     print(f"  queue    {rate:.0f} calls/s from page-locked inputs")
-    for streams in (1, 4, 8, 16):
+    for streams in (1, 2, 4, 6, 8, 16):
         resident = resident_rate(engine, inputs, outputs, streams, seconds)
         share = f"{rate / resident:.0%} of {resident:.0f}"
         print(f"           {share} on {streams} device-resident stream(s)")
