@@ -85,10 +85,7 @@ std::shared_ptr<void> Context::allocate_host(size_t bytes) const {
 
 void* Context::mapped_address(const void* host) const {
   const Scope scope(*this);
-  void* address = nullptr;
-  const CUresult result = driver().cuPointerGetAttribute(
-      static_cast<void*>(&address), CU_POINTER_ATTRIBUTE_DEVICE_POINTER, device_address(host));
-  return result == CUDA_SUCCESS ? address : nullptr;
+  return pointer_attribute<void*>(host, CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
 }
 
 std::shared_ptr<void> Context::allocate_copy(const void* host, size_t bytes) const {

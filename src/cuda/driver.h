@@ -14,7 +14,7 @@ namespace ingot::cuda {
   X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) X(cuDeviceGetCount)                        \
   X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)     \
   X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc)            \
-  X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttribute)                  \
+  X(cuMemFreeHost) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes)                  \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamIsCapturing)             \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                      \
   X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)             \
@@ -37,6 +37,16 @@ const Driver& driver();
 void check(CUresult result, std::string_view action);
 
 int attribute_of(int device_index, CUdevice_attribute attribute);
+
+/// Zero for pageable memory. Asking for a single attribute would fail there, which fills the
+/// report of anyone who runs compute-sanitizer.
+template <class T>
+T pointer_attribute(const void* pointer, CUpointer_attribute which) {
+  T value{};
+  void* place = static_cast<void*>(&value);
+  driver().cuPointerGetAttributes(1, &which, &place, reinterpret_cast<CUdeviceptr>(pointer));
+  return value;
+}
 
 /// A device's primary context, which other libraries in the process share. It is never released.
 class Context {

@@ -17,9 +17,7 @@ constexpr size_t kMostCached = size_t{4} << 20;
 constexpr size_t kMostStaged = size_t{256} << 20;
 
 bool is_pageable(const void* host) {
-  unsigned type = 0;
-  return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        device_address(host)) != CUDA_SUCCESS;
+  return pointer_attribute<unsigned>(host, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == 0;
 }
 
 size_t piece_of(size_t bytes) { return std::max(kPiece, bytes / 8 / kPiece * kPiece); }

@@ -127,11 +127,15 @@ CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
 
 CUresult cuMemFreeHost(void* memory) { return locked_memory().remove(memory); }
 
-CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
-  if (!device_memory().holds(address) && !locked_memory().holds(address))
-    return CUDA_ERROR_INVALID_VALUE;
-  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
-    std::memcpy(value, &address, sizeof address);
+// NOLINTNEXTLINE(readability-non-const-parameter)
+CUresult cuPointerGetAttributes(unsigned /*count*/, CUpointer_attribute* which, void** values,
+                                CUdeviceptr address) {
+  if (!device_memory().holds(address) && !locked_memory().holds(address)) return CUDA_SUCCESS;
+  if (which[0] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+    std::memcpy(values[0], &address, sizeof address);
+  } else {
+    *static_cast<unsigned*>(values[0]) = CU_MEMORYTYPE_HOST;
+  }
   return CUDA_SUCCESS;
 }
 
