@@ -81,6 +81,7 @@ def seconds(model: bytes, device: str) -> float:
         )
         engine.run({"x": np.ones((3, WIDTH), np.float32)})
         times.append(time.perf_counter() - start)
+        del engine
     return min(times)
 
 

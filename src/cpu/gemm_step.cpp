@@ -39,7 +39,12 @@ bool is_short_round(const Binding& binding, const Problem& problem) {
       problem.m * weights > kMostCycles * 2 * simd::contractions().lanes) {
     return false;
   }
-  return std::ranges::count_if(binding.schedule.groups, [&](const plan::Group& group) {
+  constexpr ptrdiff_t kNear = 64;
+  const std::vector<plan::Group>& all = binding.schedule.groups;
+  const ptrdiff_t own = &binding.group - all.data();
+  const ptrdiff_t first = std::max<ptrdiff_t>(own - kNear, 0);
+  const auto near = std::span(all).first(std::min(own + kNear, std::ssize(all))).subspan(first);
+  return std::ranges::count_if(near, [&](const plan::Group& group) {
            const auto* other = group.as<plan::MatMul>();
            return other && other->b.constant &&
                   other->b.constant->fingerprint == matmul->b.constant->fingerprint;
