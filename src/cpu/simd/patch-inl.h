@@ -51,7 +51,7 @@ HWY_INLINE Vector load_up_to(const float* from, int64_t count) {
 /// Also takes the line from other cores, which would otherwise hold up the store.
 HWY_INLINE void prefetch_to_write(const float* address) {
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX2
-  asm volatile("prefetchw %a0" : : "p"(address));
+  asm volatile("prefetchw %0" : : "m"(*address));
 #else
   __builtin_prefetch(address, 1);
 #endif
