@@ -7,7 +7,6 @@
 #include "ir/axes.h"
 #include "ir/build.h"
 #include "ir/elements.h"
-#include "ir/suppress.h"
 #include "support/overloaded.h"
 
 namespace ingot::ir {

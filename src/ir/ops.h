@@ -44,6 +44,10 @@ Value reduce(ReduceOp op, const Value& x, std::vector<int> axes);
 Value scan(ReduceOp op, const Value& x);
 Value arg_sort(const Value& x, bool descending);
 Value suppress(const Value& boxes, const Value& candidates, const Value& threshold);
+/// A Suppress with a fourth input, an I64 scalar. A back end may stop once it has kept so many
+/// boxes of a list, and drop the rest.
+Value suppress_until(const Value& boxes, const Value& candidates, const Value& threshold,
+                     const Value& enough);
 
 /// Contracts the last axis of both. Broadcasts the batch axes; a `b` without any becomes rank 2.
 Value matmul(const Value& a, const Value& b);

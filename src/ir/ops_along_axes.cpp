@@ -6,7 +6,6 @@
 #include "ir/axes.h"
 #include "ir/build.h"
 #include "ir/ops.h"
-#include "ir/suppress.h"
 
 namespace ingot::ir {
 namespace {

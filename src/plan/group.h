@@ -126,7 +126,7 @@ struct Moments {
   ExprId of = kNoExpr;  // In the group that writes them.
 };
 
-/// What one kernel does. A group never writes memory that it reads.
+/// What one kernel does. As fusion gives it, a group never writes memory that it reads.
 struct Group {
   std::variant<Pointwise, Rows, MatMul, Conv, Attention, Opaque> kind;
   /// The iteration space, outermost first, with axes merged where every access allows. It has at

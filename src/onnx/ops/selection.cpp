@@ -1,7 +1,6 @@
 // Each of these reads one count back from the device, and so ends a stage.
 
 #include "ir/graph.h"
-#include "ir/suppress.h"
 #include "onnx/ops/boxes.h"
 #include "onnx/ops/convert.h"
 #include "onnx/ops/tools.h"
