@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <utility>
 
+#include "cpu/attention_base.h"
 #include "cpu/simd/simd.h"
 #include "cpu/steps.h"
 
@@ -10,30 +10,18 @@ namespace ingot::cpu {
 namespace {
 
 /// A task takes a block of one head's queries through the keys, a block at a time, with an online
-/// softmax. A thread packs a head's keys and values once for all the tasks that it has of that
-/// head.
-class AttentionStep final : public Step {
+/// softmax.
+class AttentionStep final : public AttentionBase {
  public:
   AttentionStep(const Binding& binding, const plan::Attention& attention)
-      : attributes_(attention.attributes),
-        q_(binding, attention.q),
-        k_(binding, attention.k),
-        v_(binding, attention.v),
-        result_(binding, attention.result),
-        queries_(q_.shape[1]),
-        keys_(k_.shape[1]),
-        depth_(q_.shape[3]),
-        width_(v_.shape[3]),
-        heads_(q_.shape[0] * q_.shape[2]) {
+      : AttentionBase(binding, attention) {
     // Keys and values that outgrow the L2 cache need more queries to pay for fetching them.
     const int64_t most_queries = keys_ * (depth_ + width_) > 65536 ? 96 : 48;
     constexpr int64_t kMostKeys = 320;
-    if (attention.bias) bias_.emplace(binding, *attention.bias);
     threads_ = binding.threads_for(static_cast<double>(heads_ * (queries_ + 8)) *
                                    static_cast<double>(keys_ * (depth_ + width_)) / 16);
     block_queries_ = even_piece(queries_, most_queries, simd::kProductRows);
     block_keys_ = even_piece(keys_, kMostKeys, simd_.panel_width);
-    packed_head_ = scratch_.take<int64_t>(1);
     packed_keys_ = scratch_.take<float>(panel_floats(keys_, depth_));
     packed_values_ = scratch_.take<float>(panel_floats(width_, keys_));
     scaled_queries_ = scratch_.take<float>(block_queries_ * depth_);
@@ -43,9 +31,7 @@ class AttentionStep final : public Step {
   }
 
   void run(Frame& frame) const override {
-    for (int slot = 0; slot < threads_; ++slot) {
-      *piece_at<int64_t>(frame.scratch_of(slot), packed_head_) = -1;
-    }
+    forget_packed_heads(frame, threads_);
     const int64_t blocks = divide_up(queries_, block_queries_);
     parallel_for(heads_ * blocks, threads_, [&](int64_t task, int slot) {
       const int64_t query = task % blocks * block_queries_;
@@ -60,11 +46,6 @@ class AttentionStep final : public Step {
   }
 
  private:
-  float* head_of(const Strided& operand, const Frame& frame, int64_t head, int axis = 2) const {
-    return operand.data(frame) + head / q_.shape[2] * operand.strides[0] +
-           head % q_.shape[2] * operand.strides[axis];
-  }
-
   bool packs() const { return queries_ > simd::kUnpackedRows; }
 
   /// `product.b` is packed if anything is. Otherwise it becomes `operand`, from that key on.
@@ -76,8 +57,7 @@ class AttentionStep final : public Step {
   }
 
   void pack(const Frame& frame, std::byte* scratch, int64_t head) const {
-    if (!packs()) return;
-    if (std::exchange(*piece_at<int64_t>(scratch, packed_head_), head) == head) return;
+    if (!packs() || !turn_to_head(scratch, head)) return;
     pack_panels(head_of(k_, frame, head), k_.strides[1], k_.strides[3], keys_, depth_,
                 piece_at<float>(scratch, packed_keys_));
     pack_panels(head_of(v_, frame, head), v_.strides[3], v_.strides[1], width_, keys_,
@@ -166,7 +146,7 @@ class AttentionStep final : public Step {
     }
 
     for (int64_t r = 0; r < rows; ++r) {
-      factors[r] = totals[r] == 0 && attributes_.zero_if_masked ? 0 : 1 / totals[r];
+      factors[r] = reciprocal_of(totals[r]);
     }
     scale({sums, width_}, factors, 1,
           {head_of(result_, frame, head) + query * result_.strides[1], result_.strides[1]}, rows,
@@ -176,21 +156,9 @@ class AttentionStep final : public Step {
   const simd::Contractions& simd_ = simd::contractions();
   const simd::Elementwise& elementwise_ = simd::elementwise();
   simd::MapFunction multiply_elements_ = simd::find_map(ir::ScalarOp::Mul, DType::F32, DType::F32);
-  ir::prim::Attention attributes_;
-  Strided q_;
-  Strided k_;
-  Strided v_;
-  Strided result_;
-  std::optional<Strided> bias_;
-  int64_t queries_;
-  int64_t keys_;
-  int64_t depth_;
-  int64_t width_;
-  int64_t heads_;  // Of all the batch.
   int threads_;
   int64_t block_queries_;
   int64_t block_keys_;
-  size_t packed_head_;
   size_t packed_keys_;
   size_t packed_values_;
   size_t scaled_queries_;

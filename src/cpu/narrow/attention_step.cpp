@@ -3,30 +3,20 @@
 #include <fmt/format.h>
 
 #include <cstring>
-#include <utility>
 
+#include "cpu/attention_base.h"
 #include "cpu/narrow/blocks.h"
 #include "cpu/simd/simd.h"
 
 namespace ingot::cpu::narrow {
 namespace {
 
-/// A task takes a strip of one head's queries through all the keys. A thread packs a head's keys
-/// and values once for all the tasks that it has of that head.
-class AttentionStep final : public Step {
+/// A task takes a strip of one head's queries through all the keys.
+class AttentionStep final : public AttentionBase {
  public:
   AttentionStep(const Binding& binding, const plan::Attention& attention)
-      : attributes_(attention.attributes),
-        q_(binding, attention.q),
-        k_(binding, attention.k),
-        v_(binding, attention.v),
-        result_(binding, attention.result),
+      : AttentionBase(binding, attention),
         result_type_(binding.schedule.buffers[result_.buffer].dtype),
-        queries_(q_.shape[1]),
-        keys_(k_.shape[1]),
-        depth_(q_.shape[3]),
-        width_(v_.shape[3]),
-        heads_(q_.shape[0] * q_.shape[2]),
         threads_(binding.threads_for(static_cast<double>(heads_ * (queries_ + 8)) *
                                      static_cast<double>(keys_ * (depth_ + width_)) / 128)),
         depth_steps_(round_up(depth_ / 2, multiplier_.step_unit)),
@@ -34,7 +24,6 @@ class AttentionStep final : public Step {
         score_stride_(spaced_row(8 * key_steps_ + kOverrun) / 4),
         sums_stride_(padded(width_)),
         zeros_(padded(std::max(keys_, width_))),
-        packed_head_(scratch_.take<int64_t>(1)),
         packed_keys_(scratch_.take<int32_t>(padded(keys_) * depth_steps_)),
         packed_values_(scratch_.take<int32_t>(padded(width_) * key_steps_)),
         queries_at_(
@@ -42,23 +31,17 @@ class AttentionStep final : public Step {
         scores_(scratch_.take<float>(multiplier_.block_rows * score_stride_)),
         weights_(scratch_.take<std::byte>(multiplier_.block_rows * spaced_row(4 * key_steps_))),
         sums_(scratch_.take<float>(2 * multiplier_.block_rows * sums_stride_)),
-        totals_(scratch_.take<float>(multiplier_.block_rows)) {
-    if (attention.bias) bias_.emplace(binding, *attention.bias);
-  }
+        totals_(scratch_.take<float>(multiplier_.block_rows)) {}
 
   void run(Frame& frame) const override {
-    for (int slot = 0; slot < threads_; ++slot) {
-      *piece_at<int64_t>(frame.scratch_of(slot), packed_head_) = -1;
-    }
+    forget_packed_heads(frame, threads_);
     const int64_t strips = divide_up(queries_, multiplier_.block_rows);
     // With few heads, threads have to share them.
     const int64_t cuts = std::min(strips, divide_up(int64_t{3} * threads_, heads_));
     parallel_for(heads_ * cuts, threads_, [&](int64_t task, int slot) {
       std::byte* scratch = frame.scratch_of(slot);
       const int64_t head = task / cuts;
-      if (std::exchange(*piece_at<int64_t>(scratch, packed_head_), head) != head) {
-        pack(frame, scratch, head);
-      }
+      if (turn_to_head(scratch, head)) pack(frame, scratch, head);
       if (multiplier_.begin) multiplier_.begin();
       for (int64_t i = strips * (task % cuts) / cuts; i < strips * (task % cuts + 1) / cuts; ++i) {
         attend(frame, scratch, head, i * multiplier_.block_rows);
@@ -73,12 +56,6 @@ class AttentionStep final : public Step {
 
  private:
   int64_t padded(int64_t columns) const { return round_up(columns, multiplier_.lanes); }
-
-  template <class T>
-  T* head_of(const Strided& operand, const Frame& frame, int64_t head, int axis = 2) const {
-    return static_cast<T*>(frame.buffers[operand.buffer]) + operand.offset +
-           head / q_.shape[2] * operand.strides[0] + head % q_.shape[2] * operand.strides[axis];
-  }
 
   void pack(const Frame& frame, std::byte* scratch, int64_t head) const {
     const auto* keys = head_of<const uint16_t>(k_, frame, head);
@@ -146,7 +123,7 @@ class AttentionStep final : public Step {
     multiplier_.multiply(product);
 
     for (int64_t r = 0; r < rows; ++r) {
-      totals[r] = totals[r] == 0 && attributes_.zero_if_masked ? 0 : 1 / totals[r];
+      totals[r] = reciprocal_of(totals[r]);
     }
     const simd::View operands[] = {{product.sums, sums_stride_ * 4}, {totals, 4, nullptr, true}};
     const int64_t stride = result_.strides[1];
@@ -165,25 +142,13 @@ class AttentionStep final : public Step {
   const simd::Elementwise& elementwise_ = simd::elementwise();
   simd::MapFunction scale_ = simd::find_map(ir::ScalarOp::Mul, DType::F32, DType::F32);
   simd::MapFunction narrow_ = simd::find_map(ir::ScalarOp::Cast, DType::F32, DType::BF16);
-  ir::prim::Attention attributes_;
-  Strided q_;
-  Strided k_;
-  Strided v_;
-  Strided result_;
-  std::optional<Strided> bias_;
   DType result_type_;
-  int64_t queries_;
-  int64_t keys_;
-  int64_t depth_;
-  int64_t width_;
-  int64_t heads_;  // Of all the batch.
   int threads_;
   int64_t depth_steps_;
   int64_t key_steps_;
   int64_t score_stride_;
   int64_t sums_stride_;
   std::vector<int32_t> zeros_;
-  size_t packed_head_;
   size_t packed_keys_;
   size_t packed_values_;
   size_t queries_at_;
