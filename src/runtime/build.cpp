@@ -312,7 +312,7 @@ Engine build_model(onnx::Model model, std::string_view content, const fs::path& 
                       : find_in_cache(cached, settings.name, placement);
     if (!engine) {
       engine = compile(std::move(model), std::move(settings), options, placement, calibration);
-      vision::compile_picture_kernels(Engine(engine));
+      vision::prepare_for_pictures(Engine(engine), options.vision);
       if (!cached.empty()) keep_in_cache(*engine, cached);
     }
     announce(*engine, options);

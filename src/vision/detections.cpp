@@ -44,6 +44,8 @@ struct DecodedYolo {
   bool is_v8() const { return output.shape()[0] < output.shape()[1]; }
   int64_t boxes() const { return std::ranges::max(output.shape()); }
   int64_t fields() const { return std::ranges::min(output.shape()); }
+  int first_class() const { return is_v8() ? 4 : 5; }
+  int64_t class_count() const { return fields() - first_class(); }
 
   /// The `count` most promising of all boxes, best first, with whether NMS keeps them. The last
   /// row ends in a ceiling on the scores of all the others.
@@ -51,10 +53,7 @@ struct DecodedYolo {
     const Value input =
         ir::input(0, output.dtype(), is_v8() ? ir::Shape{fields(), all} : ir::Shape{all, fields()});
     const Value rows = cast(is_v8() ? transpose(input, {1, 0}) : input, DType::F32);
-    const int first_class = is_v8() ? 4 : 5;
-    const auto classes = [&](const Value& x) {
-      return slice(x, 1, first_class, fields() - first_class);
-    };
+    const auto classes = [&](const Value& x) { return slice(x, 1, first_class(), class_count()); };
     const auto scores_of = [&](const Value& x) {
       const Value likelihood = reduce(ReduceOp::Max, classes(x), {1});
       return is_v8() ? likelihood : likelihood * slice(x, 1, 4, 1);
@@ -71,7 +70,7 @@ struct DecodedYolo {
     const Value labels = reduce(ReduceOp::ArgMax, classes(best), {1});
     const Value kept =
         onnx::suppress_by_class(onnx::unsqueeze(corners, 0), reshape(labels, {1, count}),
-                                ir::iota(fields() - first_class), ir::scalar(kIouThreshold));
+                                ir::iota(class_count()), ir::scalar(kIouThreshold));
     return {
         {input},
         {ir::concat({corners, scores_of(best), cast(labels, DType::F32),
@@ -91,11 +90,13 @@ struct Detr {
   Tensor logits;
   Tensor boxes;
 
+  int64_t class_count() const { return logits.shape()[1] - 1; }
+
   ir::Graph rows(const Dim& queries) const {
-    const int64_t classes = logits.shape()[1];
-    const std::vector inputs{ir::input(0, logits.dtype(), {queries, classes}),
+    const std::vector inputs{ir::input(0, logits.dtype(), {queries, logits.shape()[1]}),
                              ir::input(1, boxes.dtype(), {queries, 4})};
-    const Value scores = slice(onnx::softmax(cast(inputs[0], DType::F32), {1}), 1, 0, classes - 1);
+    const Value scores =
+        slice(onnx::softmax(cast(inputs[0], DType::F32), {1}), 1, 0, class_count());
     return {
         inputs,
         {ir::concat({corners_of(cast(inputs[1], DType::F32)), reduce(ReduceOp::Max, scores, {1}),
@@ -174,9 +175,12 @@ Detections decode(const Outputs& outputs, float threshold) {
   Routines& routines = outputs.network->routines();
   if (const auto* head = std::get_if<Head>(&detector))
     return above(threshold, outputs.floats(head->rows));
-  if (const auto* yolo = std::get_if<DecodedYolo>(&detector))
+  if (const auto* yolo = std::get_if<DecodedYolo>(&detector)) {
+    outputs.check_labels(yolo->class_count());
     return from_decoded_yolo(*yolo, routines, threshold);
+  }
   if (const auto* detr = std::get_if<Detr>(&detector)) {
+    outputs.check_labels(detr->class_count());
     const Tensor rows = routines.run(detr->routine(), std::array{detr->logits.shape()[0]},
                                      std::array{detr->logits, detr->boxes});
     return above(threshold, rows, static_cast<float>(outputs.placement.x.input),
@@ -188,6 +192,12 @@ Detections decode(const Outputs& outputs, float threshold) {
 }
 
 }  // namespace
+
+std::optional<int64_t> detr_classes(const Outputs& outputs) {
+  const Detector detector = recognize(outputs);
+  const auto* detr = std::get_if<Detr>(&detector);
+  return detr != nullptr ? std::optional(detr->class_count()) : std::nullopt;
+}
 
 std::vector<Routine> detection_routines(const Outputs& outputs) {
   const Detector detector = recognize(outputs);

@@ -15,6 +15,7 @@
 namespace ingot::vision {
 namespace {
 
+constexpr int64_t kAnyExtent = 4096;
 constexpr size_t kMostIdleResults = 32;
 /// A stream reuses its page-locked memory only after a wait, and more of that is slow to get.
 constexpr size_t kMostStagedBytes = size_t{2} << 20;
@@ -74,18 +75,33 @@ bool Network::uses_graphs_only() const {
   return on_gpu() || engine_.state()->placement().simulates_rounding;
 }
 
-void Network::prepare() {
-  constexpr int64_t kAnyExtent = 4096;
-  routines_.prepare(fitting_.routine());
+Outputs Network::stand_in_outputs(int64_t free_extent) {
   std::vector<Tensor> stand_ins;
   for (const TensorInfo& output : engine_.outputs()) {
     Shape shape;
     for (const Axis& axis : output.shape)
-      shape.push_back(axis.is_free() ? kAnyExtent : axis.extent);
+      shape.push_back(axis.is_free() ? free_extent : axis.extent);
     if (!shape.empty()) shape[0] = 1;
     stand_ins.emplace_back(output.dtype, shape, nullptr);
   }
-  const Outputs outputs = outputs_at(stand_ins, 1, 0);
+  return outputs_at(stand_ins, 1, 0);
+}
+
+std::optional<int64_t> Network::evident_classes() {
+  const auto count = [this](int64_t free_extent) -> std::optional<int64_t> {
+    const Outputs outputs = stand_in_outputs(free_extent);
+    const std::vector<Tensor>& tensors = outputs.tensors;
+    if (tensors.size() == 1 && is_scores(tensors[0].dtype(), tensors[0].shape()))
+      return tensors[0].size();
+    return detr_classes(outputs);
+  };
+  const std::optional<int64_t> classes = count(kAnyExtent);
+  return classes == count(kAnyExtent + 1) ? classes : std::nullopt;
+}
+
+void Network::prepare() {
+  routines_.prepare(fitting_.routine());
+  const Outputs outputs = stand_in_outputs(kAnyExtent);
   if (!input_.settings().detection_head.empty()) return;
   for (const auto& suited : {map_routines(outputs), detection_routines(outputs)}) {
     for (const Routine& routine : suited) routines_.prepare(routine);
@@ -198,10 +214,13 @@ std::vector<Prediction> Network::run(std::span<const PlacedImage> pictures, cons
   return predictions;
 }
 
-void compile_picture_kernels(const Engine& engine) {
-  if (engine.device() == Device() || engine.vision_settings() == resolve_settings({})) return;
+void prepare_for_pictures(const Engine& engine, const VisionOptions& options) {
+  if (engine.vision_settings() == resolve_settings({})) return;
   try {
-    std::make_shared<Network>(engine)->prepare();
+    const auto network = std::make_shared<Network>(engine);
+    if (const std::optional<int64_t> classes = network->evident_classes())
+      check_labels(network->input().settings(), *classes, options.labels.string());
+    if (network->on_gpu()) network->prepare();
   } catch (const InputError& error) {
     log::debug("no kernels for pictures: {}", error.what());
   }

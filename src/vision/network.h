@@ -38,6 +38,9 @@ class Network : public std::enable_shared_from_this<Network> {
   using MapKey = std::tuple<Placement, int64_t, int64_t>;
   LatestTables<MapKey>& map_tables() { return map_tables_; }
 
+  /// Of a classifier or a DETR whose shapes fix it. Other outputs mean what the task takes them
+  /// for.
+  std::optional<int64_t> evident_classes();
   /// Compiles the routines that the engine's outputs suit.
   void prepare();
   /// Runs pictures that give inputs of one size.
@@ -50,6 +53,8 @@ class Network : public std::enable_shared_from_this<Network> {
                                     const Manner& manner) const;
   std::vector<Tensor> run_on_device(std::span<const PlacedImage> pictures, const Shape& shape);
   std::vector<Tensor> run_lane(Lane& lane, const Tensor& batch);
+  /// One picture's shapes, with no values.
+  Outputs stand_in_outputs(int64_t free_extent);
   Outputs outputs_at(std::span<const Tensor> results, int64_t batch, int64_t index);
 
   Engine engine_;
@@ -61,8 +66,8 @@ class Network : public std::enable_shared_from_this<Network> {
   Pool<Slots> results_;
 };
 
-/// For a GPU engine that was given settings for pictures: compiles the kernels that run before and
-/// after it, so that its file holds them.
-void compile_picture_kernels(const Engine& engine);
+/// For a new engine that was given settings for pictures: refuses labels that cannot be its own,
+/// and for a GPU compiles the kernels that run before and after it, so that its file holds them.
+void prepare_for_pictures(const Engine& engine, const VisionOptions& options);
 
 }  // namespace ingot::vision

@@ -18,6 +18,10 @@ std::string Outputs::label(int class_index) const {
   return class_index >= 0 && class_index < std::ssize(labels) ? labels[class_index] : "";
 }
 
+void Outputs::check_labels(int64_t classes) const {
+  vision::check_labels(network->input().settings(), classes, "its label file");
+}
+
 void Outputs::refuse(std::string_view task, std::string_view needs) const {
   std::vector<std::string> given;
   for (size_t i = 0; i < tensors.size(); ++i) {
@@ -57,6 +61,7 @@ std::vector<Classification> Prediction::classes(int top_k) const {
   });
   if (found == outputs_->tensors.end())
     outputs_->refuse("classify", "a float output of N x classes");
+  outputs_->check_labels(found->size());
   const Tensor output = outputs_->floats(*found);
   std::vector<float> scores(output.values<float>().begin(), output.values<float>().end());
   const double total = std::accumulate(scores.begin(), scores.end(), 0.0);

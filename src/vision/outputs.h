@@ -14,6 +14,8 @@ struct Outputs {
   int threads = 1;
 
   std::string label(int class_index) const;
+  /// Throws ModelError if the engine has labels for another number of classes.
+  void check_labels(int64_t classes) const;
   /// The values of one of the tensors as float32 in host memory, which they may share.
   Tensor floats(const Tensor& tensor) const;
   /// Throws ModelError, saying what `task` `needs` and what the model gives.
@@ -22,6 +24,9 @@ struct Outputs {
 
 /// Whether one picture's output has a score for each class.
 bool is_scores(DType dtype, const Shape& shape);
+
+/// Empty unless the outputs are a DETR's.
+std::optional<int64_t> detr_classes(const Outputs& outputs);
 
 /// The routines that could read such outputs.
 std::vector<Routine> map_routines(const Outputs& outputs);

@@ -9,6 +9,7 @@
 
 #include "support/mapped_file.h"
 #include "vision/files.h"
+#include "vision/hugging_face.h"
 #include "vision/yolo_head.h"
 
 namespace ingot::vision {
@@ -91,85 +92,6 @@ std::vector<std::string> labels_of_lines(std::string_view text) {
   return labels;
 }
 
-std::vector<std::string> labels_of_config(const json& config) {
-  constexpr size_t kMostClasses = 1'000'000;
-  std::vector<std::string> labels;
-  for (const auto& [key, label] : config.at("id2label").items()) {
-    const size_t index = json::parse(key);
-    if (index >= kMostClasses) throw ModelError(fmt::format("id2label has the class {}", key));
-    labels.resize(std::max(labels.size(), index + 1));
-    labels[index] = label;
-  }
-  return labels;
-}
-
-/// One key of a Hugging Face file, in which null stands for absent.
-json entry(const json& config, const char* key, const json& otherwise = nullptr) {
-  return config.contains(key) && !config[key].is_null() ? config[key] : otherwise;
-}
-
-std::array<float, 3> per_channel(const json& value) {
-  return value.is_number() ? json{value, value, value} : value;
-}
-
-std::pair<int, int> height_and_width(const json& size) {
-  if (size.is_number()) return {size, size};
-  return {size.at("height"), size.at("width")};
-}
-
-void apply_size(const json& config, Settings& settings) {
-  constexpr int kUncroppedConvNextSide = 384;
-  const json& size = config.at("size");
-  const bool cropped = entry(config, "do_center_crop", false);
-  const bool by_short_side =
-      size.is_number() ? cropped || config.contains("max_size") : size.contains("shortest_edge");
-  const auto [height, width] =
-      height_and_width(by_short_side ? entry(size, "shortest_edge", size) : size);
-  settings.resize = Resize::Stretch;
-  settings.height = height;
-  settings.width = width;
-  settings.short_side = settings.long_side = 0;
-  settings.multiple = entry(config, "ensure_multiple_of", 1);
-  if (cropped) {
-    std::tie(settings.height, settings.width) = height_and_width(config.at("crop_size"));
-    // The crop is cut from a picture that was stretched, or scaled by its short side.
-    settings.resize = by_short_side ? Resize::Crop : Resize::Stretch;
-    settings.crop_share = static_cast<double>(settings.height) / height;
-  } else if (!entry(config, "crop_pct").is_null()) {
-    if (height >= kUncroppedConvNextSide) return;
-    settings.resize = Resize::Crop;
-    settings.crop_share = config["crop_pct"];
-  } else if (by_short_side || entry(config, "keep_aspect_ratio", false)) {
-    settings.height = settings.width = 0;
-    settings.short_side = height;
-    settings.scales_least = !by_short_side;
-    settings.long_side = entry(size, "longest_edge", entry(config, "max_size", 4 * height));
-  }
-}
-
-void apply_preprocessor_config(const json& config, Settings& settings) {
-  const bool normalised = entry(config, "do_normalize", config.contains("image_mean"));
-  settings.mean = per_channel(normalised ? config.at("image_mean") : json(0));
-  settings.std = per_channel(normalised ? config.at("image_std") : json(1));
-  settings.scale =
-      entry(config, "do_rescale", true) ? entry(config, "rescale_factor", 1.0 / 255) : json(1);
-  settings.bgr = entry(config, "do_flip_channel_order", false);
-  const std::map<int, Interpolation> pillow_filters{
-      {0, Interpolation::Nearest}, {2, Interpolation::Bilinear}, {3, Interpolation::Bicubic}};
-  const auto filter = pillow_filters.find(entry(config, "resample", 2));
-  if (filter == pillow_filters.end())
-    throw ModelError("resample must be 0 (nearest), 2 (bilinear) or 3 (bicubic)");
-  settings.filter = {filter->second, true};
-  const std::string kind =
-      entry(config, "image_processor_type", entry(config, "feature_extractor_type", ""));
-  settings.has_cubic_depth = kind.starts_with("DPT");
-  if (entry(config, "do_resize", true)) {
-    apply_size(config, settings);
-  } else {
-    settings.resize = Resize::None;
-  }
-}
-
 /// What is wrong with the settings, or nothing.
 std::string_view fault_of(const Settings& settings) {
   const auto finite = [](float value) { return std::isfinite(value); };
@@ -182,6 +104,8 @@ std::string_view fault_of(const Settings& settings) {
   if (std::min({settings.height, settings.width, settings.short_side, settings.long_side,
                 settings.multiple - 1}) < 0)
     return "sizes must be positive";
+  if (settings.resize > Resize::None || settings.filter.interpolation > Interpolation::Nearest)
+    return "the way to resize is unknown";
   return {};
 }
 
@@ -191,7 +115,7 @@ std::string resolve_settings(const VisionOptions& options) {
   Settings settings = options.preprocess ? preset(*options.preprocess) : Settings{};
   if (!options.preprocessor_config.empty()) {
     read_text_file(options.preprocessor_config, [&](std::string_view text) {
-      apply_preprocessor_config(json::parse(text), settings);
+      apply_preprocessor_config(text, settings);
       if (!fault_of(settings).empty()) throw ModelError(std::string(fault_of(settings)));
     });
   }
@@ -214,14 +138,15 @@ std::string resolve_settings(const VisionOptions& options) {
 
   if (!options.labels.empty()) {
     read_text_file(options.labels, [&](std::string_view text) {
-      settings.labels = format_of(options.labels) == "json" ? labels_of_config(json::parse(text))
-                                                            : labels_of_lines(text);
+      settings.labels =
+          format_of(options.labels) == "json" ? labels_of_config(text) : labels_of_lines(text);
       if (settings.labels.empty()) throw ModelError("the file holds no labels");
     });
   }
   if (!options.detection_head.empty()) {
     read_text_file(options.detection_head, [&](std::string_view text) {
       const YoloHead head = parse_yolo_head(text);
+      check_labels(settings, head.classes, options.labels.string());
       settings.detection_head = text;
       settings.detection_threshold =
           options.detection_threshold.value_or(head.confidence_threshold);
@@ -232,6 +157,14 @@ std::string resolve_settings(const VisionOptions& options) {
     });
   }
   return json(settings).dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+void check_labels(const Settings& settings, int64_t classes, std::string_view source) {
+  if (settings.labels.empty() || std::ssize(settings.labels) == classes) return;
+  throw ModelError(
+      fmt::format("the model has {} classes, but {} names {}; --labels needs one name for each "
+                  "class, from class 0 on, with no heading, and - for a class with no name",
+                  classes, source, settings.labels.size()));
 }
 
 Settings parse_settings(std::string_view text) {

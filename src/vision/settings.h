@@ -44,6 +44,10 @@ struct Settings {
 /// OptionError for a bad value and ModelError for a bad file.
 std::string resolve_settings(const VisionOptions& options);
 
+/// Throws ModelError if `source` gave labels, but not one for each class. A line too many or too
+/// few would give every later class the wrong name.
+void check_labels(const Settings& settings, int64_t classes, std::string_view source);
+
 /// Throws ModelError. An empty text gives the defaults.
 Settings parse_settings(std::string_view text);
 

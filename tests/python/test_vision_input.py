@@ -1,6 +1,7 @@
 """Decoding and preprocessing, against Pillow and ONNX Runtime."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
@@ -125,6 +126,36 @@ def test_keeps_the_aspect_ratio_as_transformers_does(tmp_path, config, picture, 
     (tmp_path / "config.json").write_text(json.dumps(config))
     got = seen(tmp_path, noise(*picture), "1,3,H,W", "--preprocessor-config", "config.json")
     assert got.shape == (3, *size[::-1])
+
+
+def test_takes_a_list_for_a_size_and_one_mean_for_all(tmp_path):
+    config = {"size": [5, 7], "do_rescale": False, "image_mean": [4], "image_std": [2]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    got = seen(tmp_path, noise(7, 5), "1,3,H,W", "--preprocessor-config", "config.json")
+    np.testing.assert_array_equal(got, planes((noise(7, 5) - 4.0) / 2))
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"size": None}, "size is missing"),
+        ({"size": "224"}, 'size is "224", but must be a number'),
+        ({"size": {"height": 8, "width": 8.5}}, "size.width is 8.5, but must be a whole number"),
+        ({"size": {"shortest_edge": 0}}, "size.shortest_edge is 0"),
+        ({"do_center_crop": True}, "crop_size is missing"),
+        ({"do_resize": "false"}, 'do_resize is "false", but must be true or false'),
+        ({"image_mean": [0, 0, 0, 0], "image_std": 1}, "image_mean is a list of 4"),
+        ({"image_mean": 0, "image_std": [1, "1", 1]}, 'image_std[1] is "1"'),
+        ({"rescale_factor": "1/255"}, 'rescale_factor is "1/255"'),
+        ({"resample": "bicubic"}, 'resample is "bicubic", but must be 0 (nearest)'),
+        ({"image_processor_type": 1}, "image_processor_type is 1"),
+    ],
+)
+def test_names_the_wrong_key_of_a_hugging_face_config(tmp_path, config, words):
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps({"size": 8} | config))
+    with pytest.raises(ingot.ModelError, match=re.escape(f"config.json: {words}")):
+        ingot.build(mirror(tmp_path / "mirror.onnx"), device="cpu", preprocessor_config=path)
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,52 @@ def test_doubtful_labels_are_refused_by_line(tmp_path, open_model, content, word
         open_model(colour_classifier(tmp_path / "m.onnx"), labels=tmp_path / "labels.txt")
 
 
+@pytest.mark.parametrize("names", ["name\nred\ngreen\nblue", "green\nblue"])
+def test_a_build_refuses_labels_of_another_count(tmp_path, open_model, names):
+    labels, head = tmp_path / "labels.txt", tmp_path / "head.prototxt"
+    labels.write_text(names)
+    head.write_text(HEAD.replace("num_classes: 2", "num_classes: 3"))
+    detr = {"logits": np.zeros((1, 2, 4)), "pred_boxes": np.zeros((1, 2, 4))}
+    for model, options in [
+        (colour_classifier(tmp_path / "scores.onnx"), {}),
+        (constant_outputs(tmp_path / "detr.onnx", **detr), {}),
+        (
+            constant_outputs(tmp_path / "raw.onnx", raw=np.zeros((1, 16, 2, 2))),
+            {"detection_head": head},
+        ),
+    ]:
+        words = f"has 3 classes, but .*labels.txt names {len(names.split())};"
+        with pytest.raises(ingot.ModelError, match=words):
+            open_model(model, labels=labels, **options)
+
+
+def test_labels_are_counted_once_the_task_is_known(tmp_path, open_model):
+    labels = tmp_path / "labels.txt"
+    labels.write_text("ant\nbee")
+    path = constant_outputs(tmp_path / "m.onnx", y=np.zeros((1, 20, 8)), z=np.ones((1, 4)))
+    prediction = open_model(path, labels=labels).predict(flat(0))
+    assert prediction.segmentation().max() == 0
+    with pytest.raises(ingot.ModelError, match="has 3 classes, but its label file names 2"):
+        prediction.detections()
+    with pytest.raises(ingot.ModelError, match="has 4 classes, but its label file names 2"):
+        prediction.classes()
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('["red"]', "its content is a list of 1"),
+        ("{}", "id2label is missing"),
+        ('{"id2label": {"red": 0}}', "id2label has the key 'red'"),
+        ('{"id2label": {"0": ["n01", "red"]}}', "id2label.0 is a list of 2, but must be a string"),
+    ],
+)
+def test_wrong_labels_in_a_config_are_named(tmp_path, content, words):
+    (tmp_path / "config.json").write_text(content)
+    with pytest.raises(ingot.ModelError, match=f"config.json: {words}"):
+        ingot.build(colour_classifier(tmp_path / "m.onnx"), labels=tmp_path / "config.json")
+
+
 def test_logits_are_interpolated_before_the_best_is_taken(tmp_path, open_model):
     logits = np.random.default_rng(0).normal(size=(1, 4, 5, 6)).astype(np.float32)
     got = open_model(constant_outputs(tmp_path / "m.onnx", y=logits)).segment(flat(0, 47, 71))
