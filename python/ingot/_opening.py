@@ -56,9 +56,17 @@ def quantize(
 def _settings(options: Mapping[str, Any]) -> list[tuple[str, str]]:
     settings = []
     for name, value in options.items():
-        if isinstance(value, Mapping):
+        if value is None:
+            continue
+        if isinstance(value, os.PathLike):
+            settings.append((name, os.fspath(value)))
+        elif _native.takes_path(name) and not isinstance(value, str):
+            raise _native.OptionError(
+                f"{name} takes a path, not {type(value).__name__}; save the data to a file"
+            )
+        elif isinstance(value, Mapping):
             settings += [(name, f"{key}={_text(name, part)}") for key, part in value.items()]
-        elif value is not None:
+        else:
             settings.append((name, _text(name, value)))
     return settings
 

@@ -201,6 +201,9 @@ void bind_reports(nb::class_<Engine>& engine) {
 }
 
 void bind_opening(nb::module_& module) {
+  module.def("takes_path", [](std::string_view option) {
+    return (runtime::find_option(option).traits & runtime::Option::kPath) != 0;
+  });
   module.def("build_bytes", [](const nb::bytes& model, const Settings& settings, bool cache) {
     BuildOptions options = runtime::resolve_options(settings, "model");
     options.cache = cache;

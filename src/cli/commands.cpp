@@ -59,6 +59,10 @@ void check_output(const fs::path& output, const ModelArguments& model, const Arg
     if (!fs::equivalent(source, output, ignored)) continue;
     throw OptionError(fmt::format("the output {} would replace an input", output.string()));
   }
+  if (output.extension() == ".onnx") {
+    throw OptionError(fmt::format("the output {} is named as an ONNX model, which it would not be",
+                                  output.string()));
+  }
   std::error_code ignored;
   if (!fs::is_fifo(output, ignored)) const runtime::AtomicFile probe(output);
 }
@@ -83,7 +87,7 @@ void build_command(const ModelArguments& model, const Arguments& arguments) {
   const fs::path output = arguments.output.empty()
                               ? fs::path(model.path()).replace_extension(".ingot")
                               : arguments.output;
-  const BuildOptions options = model.options();
+  const BuildOptions& options = model.options();
   check_output(output, model, arguments);
   const Engine engine = model.build(options);
   engine.save(output);
@@ -136,7 +140,7 @@ void bench_command(const ModelArguments& model, const Arguments& arguments) {
 }
 
 void inspect_command(const ModelArguments& model, const Arguments& arguments) {
-  const BuildOptions options = model.options();
+  const BuildOptions& options = model.options();
   report(model.is_engine() || arguments.per_layer
              ? runtime::inspect(model.open({"shape"}), options.shape, arguments.per_layer)
              : runtime::inspect(model.path(), options),

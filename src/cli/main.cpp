@@ -35,7 +35,10 @@ bool ModelArguments::is_engine() const {
   return path_.extension() == ".ingot" || runtime::is_engine_file(path_);
 }
 
-BuildOptions ModelArguments::options() const { return runtime::resolve_options(settings_, path_); }
+const BuildOptions& ModelArguments::options() const {
+  if (!options_) options_ = runtime::resolve_options(settings_, path_);
+  return *options_;
+}
 
 Engine ModelArguments::open(const std::vector<std::string_view>& handles) const {
   if (!is_engine()) return build(options());

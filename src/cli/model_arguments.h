@@ -19,7 +19,7 @@ class ModelArguments {
   const std::filesystem::path& path() const { return path_; }
   bool is_engine() const;
   /// The config file's options, and then the command line's.
-  BuildOptions options() const;
+  const BuildOptions& options() const;
 
   /// Loads the engine, or builds the model through the cache. An engine refuses the build options,
   /// except those that the command itself `handles`.
@@ -30,6 +30,7 @@ class ModelArguments {
  private:
   std::filesystem::path path_;
   std::vector<std::pair<std::string, std::string>> settings_;
+  mutable std::optional<BuildOptions> options_;  // So that a config file is read, and warns, once.
 };
 
 }  // namespace ingot::cli

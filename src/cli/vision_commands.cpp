@@ -110,7 +110,7 @@ class PictureCommand {
 
   void choose_outputs() {
     ProtectedFiles inputs;
-    const VisionOptions files = model_.options().vision;
+    const VisionOptions& files = model_.options().vision;
     for (const fs::path& path : {model_.path(), files.labels, files.preprocessor_config})
       inputs.add(path);
     for (const fs::path& path : pictures_) inputs.add(path);

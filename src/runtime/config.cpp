@@ -6,6 +6,7 @@
 
 #include "runtime/option_table.h"
 #include "runtime/tensors.h"
+#include "support/log.h"
 #include "support/mapped_file.h"
 #include "vision/settings.h"
 
@@ -110,9 +111,12 @@ BuildOptions read_config(const std::filesystem::path& file, const std::string& m
            fmt::format("'{}' is unknown; options go under [defaults] or [models.\"NAME\"]", key));
     }
   }
-  if (required && std::ranges::count(models, model_name) == 0) {
-    throw OptionError(fmt::format("{} has no table for the model '{}'{}", file.string(), model_name,
-                                  runtime::suggest(model_name, models)));
+  if (std::ranges::count(models, model_name) == 0) {
+    const std::string lack =
+        fmt::format("{} has no table for the model '{}'", file.string(), model_name);
+    const std::string hint = runtime::suggest(model_name, models);
+    if (required) throw OptionError(lack + hint);
+    if (!models.empty()) log::warning("{}, so only [defaults] apply{}", lack, hint);
   }
 
   BuildOptions options;

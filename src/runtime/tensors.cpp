@@ -56,7 +56,9 @@ std::string list_names(std::span<const TensorInfo> infos) {
 std::string suggest(std::string_view word, std::span<const std::string> candidates) {
   const auto nearest = std::ranges::min_element(
       candidates, {}, [&](const std::string& candidate) { return edit_distance(word, candidate); });
-  return nearest == candidates.end() ? "" : fmt::format("; did you mean '{}'?", *nearest);
+  const bool is_alike = nearest != candidates.end() &&
+                        2 * edit_distance(word, *nearest) <= std::max(word.size(), nearest->size());
+  return is_alike ? fmt::format("; did you mean '{}'?", *nearest) : "";
 }
 
 size_t position_of(std::span<const TensorInfo> infos, std::string_view name,

@@ -81,6 +81,7 @@ def test_damaged_input_files_are_named(command_line, tmp_path, name):
     ("line", "words"),
     [
         ("build net.onnx -o net.onnx", "would replace an input"),
+        ("build net.onnx -o other.onnx", "is named as an ONNX model"),
         ("run net.onnx -i x.npy -o ./x.npy", "would replace an input"),
         ("bench net.ingot --precision fp32", "--precision is a build option"),
         ("build net.onnx --shape x=1xAx3", "--shape: 'A' is not a whole number"),
@@ -153,6 +154,8 @@ def test_config_file(command_line, tmp_path, newline, encoding):
         return command_line.json("inspect", *line, "--per-layer", "--config", "etc/i.toml")
 
     assert inspect("unlisted.onnx")["inputs"][0]["shape"] == [2, 64]
+    said = command_line("build", "unlisted.onnx", "--config", "etc/i.toml").stderr
+    assert said.count("no table for the model 'unlisted', so only [defaults] apply\n") == 1
     report = inspect("net.onnx")
     assert (report["inputs"][0]["shape"], report["shapes"]) == (["batch", 64], {"x": [6, 64]})
     assert report["tolerance"] == 0.25

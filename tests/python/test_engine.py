@@ -240,6 +240,8 @@ def test_benchmark(engine):
         ({"shape": {"x": (1, 65)}}, "must have"),
         ({"profile": {"x": ((4, 64), (2, 64), (8, 64))}}, "do not ascend"),
         ({"disable_ops": ["Rleu"]}, "did you mean 'Relu'"),
+        ({"calibration": noise(2, 64)}, "calibration takes a path, not ndarray"),
+        ({"fp16": True}, "there is no option 'fp16'$"),
     ],
 )
 def test_wrong_options(device, options, words):
