@@ -1,5 +1,6 @@
 """Compile ONNX models into engines for NVIDIA GPUs and CPUs, and run them."""
 
+from ingot import vision
 from ingot._custom_ops import GraphBuilder, register_op
 from ingot._native import (
     Context,
@@ -43,4 +44,5 @@ __all__ = [
     "register_op",
     "set_log_callback",
     "set_log_level",
+    "vision",
 ]

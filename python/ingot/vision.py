@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ingot import Engine, InputError, _native
+from ingot import _native
+from ingot._native import Engine, InputError
 
 StrPath = str | os.PathLike[str]
 # A file, or uint8 RGB of height x width x 3.
