@@ -23,15 +23,6 @@ struct Link {
   size_t storage = 0;
 };
 
-bool has_bands(const Binding& binding, const std::optional<Weights>& weights, Method method) {
-  if (!weights || weights->narrow || weights->method != method) return false;
-  if (const auto* matmul = binding.group.as<plan::MatMul>())
-    return binding(matmul->a.shape[0]) == 1;
-  const plan::Conv& conv = *binding.group.as<plan::Conv>();
-  return weights->method == Method::Depthwise ? conv.x.shape.size() == 4
-                                              : conv.attributes.groups == 1;
-}
-
 std::optional<Link> result_of(const Binding& binding) {
   const std::vector<plan::Store>& stores = binding.group.stores;
   if (stores.size() != 1 || stores[0].shift != plan::kNoExpr) return std::nullopt;
@@ -109,8 +100,7 @@ class ChainStep final : public Step {
       for (int64_t i = bands() * task / tasks; i < bands() * (task + 1) / tasks; ++i) {
         make(state, links_.size(), band_at(i));
       }
-      if (state.frame.overflow) frame.overflow = true;
-      if (state.frame.bad_index) frame.bad_index = true;
+      frame.take_faults(state.frame);
     });
   }
 
@@ -188,19 +178,27 @@ class ChainedStep final : public Step {
   std::string name() const override { return "in the chain above"; }
 };
 
-plan::Group footprint_of(std::span<const plan::Group> groups, const std::vector<Link>& links) {
+}  // namespace
+
+bool has_bands(const Binding& binding, const std::optional<Weights>& weights, Method method) {
+  if (!weights || weights->narrow || weights->method != method) return false;
+  if (const auto* matmul = binding.group.as<plan::MatMul>())
+    return binding(matmul->a.shape[0]) == 1;
+  const plan::Conv& conv = *binding.group.as<plan::Conv>();
+  return weights->method == Method::Depthwise ? conv.x.shape.size() == 4
+                                              : conv.attributes.groups == 1;
+}
+
+plan::Group footprint_of(std::span<const plan::Group> groups, std::span<const int> hidden) {
   plan::Opaque touched{.result = groups.back().stores[0].access.buffer};
   for (const plan::Group& group : groups) {
     for (const std::vector<int>& buffers : {buffers_read(group), buffers_written(group)}) {
-      std::ranges::copy_if(buffers, std::back_inserter(touched.operands), [&](int buffer) {
-        return std::ranges::count(links, buffer, &Link::buffer) == 0;
-      });
+      std::ranges::copy_if(buffers, std::back_inserter(touched.operands),
+                           [&](int buffer) { return std::ranges::count(hidden, buffer) == 0; });
     }
   }
   return {touched};
 }
-
-}  // namespace
 
 std::optional<Chain> find_chain(const Binding& binding,
                                 std::span<const std::optional<Weights>> weights) {
@@ -228,8 +226,10 @@ std::optional<Chain> find_chain(const Binding& binding,
     const size_t length = stages.size();
     auto step = std::make_unique<ChainStep>(stage_at(length - 1, binding.threads),
                                             std::move(stages), links);
-    if (step->pays())
-      return Chain{length, std::move(step), footprint_of(groups.first(length), links)};
+    if (!step->pays()) continue;
+    std::vector<int> windowed;
+    for (const Link& link : links) windowed.push_back(link.buffer);
+    return Chain{length, std::move(step), footprint_of(groups.first(length), windowed)};
   }
   return std::nullopt;
 }

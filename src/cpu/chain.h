@@ -23,8 +23,11 @@ class BandedStep : public Step {
   virtual void run_band(Frame& frame, std::byte* scratch, Band band) const = 0;
 };
 
-/// Neighbouring groups that run band by band, so that what each passes to the next stays in a
-/// thread's cache: an expansion, a depthwise convolution, and perhaps a projection.
+/// Whether a group's step is a BandedStep of this method, with one product.
+bool has_bands(const Binding& binding, const std::optional<Weights>& weights,
+               Weights::Method method);
+
+/// Neighbouring groups that run as one step.
 struct Chain {
   size_t length;
   std::unique_ptr<Step> step;
@@ -32,7 +35,12 @@ struct Chain {
   plan::Group footprint;
 };
 
-/// The chain that starts with `binding.group`, if one pays. `weights` start with that group's too.
+/// A footprint for some groups, whose `hidden` buffers need no place in the arena.
+plan::Group footprint_of(std::span<const plan::Group> groups, std::span<const int> hidden);
+
+/// An expansion, a depthwise convolution and perhaps a projection, run band by band so that what
+/// each passes on stays in a thread's cache, if that pays. They start with `binding.group`, and so
+/// do `weights`.
 std::optional<Chain> find_chain(const Binding& binding,
                                 std::span<const std::optional<Weights>> weights);
 

@@ -1,6 +1,7 @@
 #include "cpu/executable.h"
 
 #include "cpu/steps.h"
+#include "cpu/strands.h"
 
 namespace ingot::cpu {
 namespace {
@@ -51,6 +52,7 @@ BoundPlan Executable::bind(ir::Bindings bindings) const {
     const size_t i = bound.steps.size();
     const Binding binding{schedule, schedule.groups[i], bindings, threads_};
     std::optional<Chain> chain = find_chain(binding, std::span(weights_).subspan(i));
+    if (!chain) chain = find_strands(binding, std::span(weights_).subspan(i));
     bound.steps.push_back(chain ? std::move(chain->step) : make_step(binding, weights_[i]));
     bound.scratch_bytes = std::max(bound.scratch_bytes, bound.steps.back()->scratch_bytes());
     bound.shared_bytes = std::max(bound.shared_bytes, bound.steps.back()->shared_bytes());

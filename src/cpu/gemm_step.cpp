@@ -6,6 +6,7 @@
 #include "cpu/patches.h"
 #include "cpu/plain_conv.h"
 #include "cpu/steps.h"
+#include "cpu/strands.h"
 
 namespace ingot::cpu {
 namespace {
@@ -29,26 +30,12 @@ struct Blocks {
   int threads;
 };
 
-/// Whether a small product is one of several by the same weights, as in a recurrence. These then
-/// stay in one core's cache, and handing half to another takes as long as it saves.
+/// Handing half of a short round of a recurrence to another core takes as long as it saves.
 bool is_short_round(const Binding& binding, const Problem& problem) {
   constexpr int64_t kMostCycles = 20000;
-  const int64_t weights = problem.count * problem.n * problem.k;
-  const auto* matmul = binding.group.as<plan::MatMul>();
-  if (!matmul || !matmul->b.constant || weights > kFloatsInCache ||
-      problem.m * weights > kMostCycles * 2 * simd::contractions().lanes) {
-    return false;
-  }
-  constexpr ptrdiff_t kNear = 64;
-  const std::vector<plan::Group>& all = binding.schedule.groups;
-  const ptrdiff_t own = &binding.group - all.data();
-  const ptrdiff_t first = std::max<ptrdiff_t>(own - kNear, 0);
-  const auto near = std::span(all).first(std::min(own + kNear, std::ssize(all))).subspan(first);
-  return std::ranges::count_if(near, [&](const plan::Group& group) {
-           const auto* other = group.as<plan::MatMul>();
-           return other && other->b.constant &&
-                  other->b.constant->fingerprint == matmul->b.constant->fingerprint;
-         }) > 1;
+  const int64_t products = problem.count * problem.m * problem.n * problem.k;
+  return binding.threads > 1 && products <= kMostCycles * 2 * simd::contractions().lanes &&
+         is_small_recurrence(binding);
 }
 
 /// The blocks that finish soonest. Each task has to fetch its part of both operands, which favours
@@ -316,7 +303,8 @@ class GemmStep final : public BandedStep {
       product.depth = std::min(blocks_.depth, problem_.k - k);
       const bool is_last = k + product.depth == problem_.k;
       if (!reads_lines_) product.a = rows_of_a(frame, scratch, matrix, block, k, product.depth);
-      const bool is_unpacked = b_ && problem_.m <= simd::kUnpackedRows;
+      const bool is_unpacked =
+          b_ && (problem_.m <= simd::kUnpackedRows || (!reads_lines_ && simd_.is_narrow(product)));
       if (is_unpacked) {
         product.b = b_->at(frame, matrix, block.column, k);
       } else if (b_) {

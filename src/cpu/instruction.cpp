@@ -115,6 +115,17 @@ class Selector {
     return add(instruction);
   }
 
+  /// Whether a value is exponentials that nothing has used yet, and best summed as they are made.
+  /// Short rows are quicker four at a time, in a pass of their own.
+  bool ends_in_long_exps(ValueId value) const {
+    constexpr int64_t kShortest = 128;
+    const auto is_literal = [](const Instruction& later) { return later.kind == Kind::Literal; };
+    return std::all_of(code_.begin() + value + 1, code_.end(), is_literal) &&
+           code_[value].map == simd::find_map(simd::Fused::SubExp) &&
+           (code_[value].varies & kTile) == kTile && tiling_.reduced == kColumns &&
+           tiling_.tile_columns >= kShortest;
+  }
+
   ValueId reduce(const Expr& expr) {
     const auto* power = inner(expr.args[0], ScalarOp::Exp);
     if (const auto* terms = power ? less_splat(power[0]) : nullptr;
@@ -122,7 +133,7 @@ class Selector {
       Instruction sum{.kind = Kind::Reduce,
                       .varies = kAllSets & ~kColumns,
                       .prefetches = true,
-                      .fold = simd::find_sum_of_exps()};
+                      .fold = simd::find_sum_of_exps(false)};
       std::ranges::copy(std::array{values_[terms[0]], values_[terms[1]]}, sum.operands.begin());
       return add(sum);
     }
@@ -148,8 +159,11 @@ class Selector {
     if (dtype == DType::F32) {
       const simd::Elementwise& simd = simd::elementwise();
       const simd::Fold how = fold_along(tiling_.reduced);
-      instruction.fold =
-          sums_squares ? simd.sum_squares(how, centred != nullptr) : simd.fold(expr.reduce, how);
+      instruction.makes_operand =
+          expr.reduce == ir::ReduceOp::Sum && !sums_squares && ends_in_long_exps(operand);
+      instruction.fold = instruction.makes_operand ? simd::find_sum_of_exps(true)
+                         : sums_squares            ? simd.sum_squares(how, centred != nullptr)
+                                                   : simd.fold(expr.reduce, how);
     } else if (tiling_.reduced == kOuter &&
                (expr.reduce == ir::ReduceOp::Min || expr.reduce == ir::ReduceOp::Max)) {
       // These may work in place, since it does no harm to see an element twice.

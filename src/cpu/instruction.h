@@ -35,7 +35,8 @@ struct Instruction {
   ir::ReduceOp reduce = ir::ReduceOp::Sum;
   DType operand_type = DType::F32;
   bool reports_overflow = false;
-  bool prefetches = false;  // It takes the rows of a later Store as a third operand.
+  bool prefetches = false;     // It takes the rows of a later Store as a third operand.
+  bool makes_operand = false;  // Of a sum of the exponentials just before it: it also stores them.
   std::array<ValueId, kOperandCount> operands = {kNoValue, kNoValue, kNoValue, kNoValue,
                                                  kNoValue, kNoValue, kNoValue, kNoValue};
   simd::MapFunction map = nullptr;    // Null for a scalar loop.

@@ -165,6 +165,12 @@ class SortStep final : public RowStep {
 
   void run(Frame& frame) const override {
     const uint64_t flip = opaque_.node->as<prim::ArgSort>()->descending ? ~uint64_t{0} : 0;
+    if (dtype_ == DType::Bool) {
+      return for_each_row<uint8_t, int64_t>(frame, [&](const uint8_t* in, int64_t* out, int) {
+        const int64_t found = simd_.find_flags(flip != 0, in, length_, out, wanted_);
+        simd_.find_flags(flip == 0, in, length_, out + found, wanted_ - found);
+      });
+    }
     visit_arithmetic(dtype_, [&]<class T>(T) {
       for_each_row<T, uint64_t>(frame, [&](const T* in, uint64_t* out, int slot) {
         if (is_wide_) {

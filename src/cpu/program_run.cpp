@@ -157,7 +157,11 @@ class TileRun {
           position(id, storage);
           break;
         case Kind::Map:
-          map(id, storage, operation.store);
+          if (operation.is_left_to_sum) {
+            settle(id, storage, operation.store);
+          } else {
+            map(id, storage, operation.store);
+          }
           break;
         case Kind::Reduce:
           reduce(id, storage, reduced_position);
@@ -254,7 +258,11 @@ class TileRun {
     const Running running{values, positions};
     if (position == 0) start_fold(instruction.reduce, instruction.operand_type, running, count);
     const View& x = operand(instruction, 0);
-    if (instruction.fold) {
+    if (instruction.makes_operand) {
+      const Instruction& power = code_[instruction.operands[0]];
+      const View operands[] = {operand(power, 0), operand(power, 1), destination_or(x), x};
+      instruction.fold(operands, static_cast<float*>(storage), tile_.rows, tile_.columns);
+    } else if (instruction.fold) {
       const View operands[] = {x, operand(instruction, instruction.operands[1] != kNoValue),
                                instruction.prefetches ? destination_or(x) : x};
       instruction.fold(operands, static_cast<float*>(storage), tile_.rows, tile_.columns);

@@ -3,6 +3,7 @@
 #include <hwy/base.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "cpu/arithmetic.h"
@@ -221,7 +222,13 @@ void scalar_fold(ReduceOp op, DType dtype, simd::Fold how, const View& x, Runnin
         if (positions) positions[i] = at;
       });
     };
-    if (op == ReduceOp::Sum) {
+    if (op == ReduceOp::Sum && along_columns) {
+      for (int64_t r = 0; r < rows; ++r) {
+        const T* row = x.row<const T>(r);
+        values[r] =
+            std::accumulate(row, row + columns, values[r], [](T a, T b) { return plus(a, b); });
+      }
+    } else if (op == ReduceOp::Sum) {
       each([=](T value, int64_t i, int64_t) { values[i] = plus(values[i], value); });
     } else if (op == ReduceOp::Prod) {
       each([=](T value, int64_t i, int64_t) { values[i] = times(values[i], value); });

@@ -42,6 +42,10 @@ struct Frame {
   std::atomic<bool> bad_index = false;
 
   std::byte* scratch_of(int slot) const { return scratch + slot * scratch_stride; }
+  void take_faults(const Frame& other) {
+    if (other.overflow) overflow = true;
+    if (other.bad_index) bad_index = true;
+  }
 };
 
 /// Divides one thread's scratch memory.
@@ -76,6 +80,8 @@ struct Binding {
   std::vector<int64_t> operator()(const ir::Shape& dims) const {
     return ir::evaluate(dims, bindings);
   }
+  /// Of the group that comes so much later in the schedule.
+  Binding later(size_t count) const { return {schedule, (&group)[count], bindings, threads}; }
   /// As many threads as have enough to do, given about how many cycles one would take.
   int threads_for(double cycles) const {
     constexpr double kCyclesWorthAThread = 6000;

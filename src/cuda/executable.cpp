@@ -10,14 +10,12 @@ std::vector<Launch> bind_steps(const std::vector<Step>& steps, const Memory& mem
   std::vector<LaunchHeader> headers(steps.size());
   // Going backward, so that each contraction knows the next one's weights.
   LaunchHeader header{.faults = faults};
-  std::vector<bool> is_read_later(memory.schedule.buffers.size());
+
   for (size_t i = steps.size(); i-- > 0;) {
     const Step& step = steps[i];
     if (start_times != nullptr) header.start_time = start_times + i;
     header.release = static_cast<uint16_t>(step.manner.release);
-    const int streamed = step.loaded.kernel.streamed_buffer;
-    header.drops_input = streamed >= 0 && !is_read_later[streamed] ? 1 : 0;
-    for (const int buffer : buffers_read(memory.schedule.groups[i])) is_read_later[buffer] = true;
+    header.drops_input = step.drops_input ? 1 : 0;
     headers[i] = header;
     header.is_reversed ^= step.manner.turns_back ? 1 : 0;
     if (const ir::Value& weights = step.loaded.kernel.weights) {

@@ -18,6 +18,7 @@ struct Step {
   LoadedKernel loaded;
   std::string label;
   Manner manner;
+  bool drops_input = false;  // No later step reads the buffer that it streams.
 };
 
 /// `start_times`, if not null, is device memory with a word for each step.

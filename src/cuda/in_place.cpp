@@ -11,22 +11,16 @@ using plan::Buffer;
 using plan::Expr;
 using plan::Group;
 
-struct Uses {
-  size_t last_group = 0;
-  int writes = 0;
-};
-
-std::vector<Uses> find_uses(const plan::Schedule& schedule) {
-  std::vector<Uses> uses(schedule.buffers.size());
-  for (size_t i = 0; i < schedule.groups.size(); ++i) {
-    const Group& group = schedule.groups[i];
-    for (const int buffer : buffers_read(group)) uses[buffer].last_group = i;
+/// By buffer. Two stores in one group count as two.
+std::vector<int> count_writes(const plan::Schedule& schedule) {
+  std::vector<int> writes(schedule.buffers.size());
+  for (const Group& group : schedule.groups) {
     for (const int buffer : buffers_written(group)) {
       const auto is_here = [&](const plan::Store& store) { return store.access.buffer == buffer; };
-      uses[buffer].writes += std::ranges::count_if(group.stores, is_here) > 1 ? 2 : 1;
+      writes[buffer] += std::ranges::count_if(group.stores, is_here) > 1 ? 2 : 1;
     }
   }
-  return uses;
+  return writes;
 }
 
 void rename_reads(Group& group, const std::vector<int>& names) {
@@ -60,8 +54,7 @@ bool reads_only_at(const Group& group, int buffer, const Access& stored) {
   const auto is_operand = [&](const plan::Operand* a) { return a->access.buffer == buffer; };
   return std::ranges::none_of(operands_of(group), is_operand) &&
          std::ranges::all_of(group.exprs, [&](const Expr& expr) {
-           return expr.access.buffer != buffer || (same(expr.access.offset, stored.offset) &&
-                                                   same(expr.access.strides, stored.strides));
+           return expr.access.buffer != buffer || same_places(expr.access, stored);
          });
 }
 
@@ -72,9 +65,18 @@ bool is_interchangeable(const Buffer& a, const Buffer& b) {
 
 }  // namespace
 
+std::vector<size_t> last_readers(const plan::Schedule& schedule) {
+  std::vector<size_t> readers(schedule.buffers.size());
+  for (size_t i = 0; i < schedule.groups.size(); ++i) {
+    for (const int buffer : buffers_read(schedule.groups[i])) readers[buffer] = i;
+  }
+  return readers;
+}
+
 void overwrite_residuals(plan::Schedule& schedule) {
-  std::vector<Uses> uses = find_uses(schedule);
-  std::vector<int> names(uses.size());
+  const std::vector<int> writes = count_writes(schedule);
+  std::vector<size_t> last_reader = last_readers(schedule);
+  std::vector<int> names(writes.size());
   std::iota(names.begin(), names.end(), 0);
   for (size_t i = 0; i < schedule.groups.size(); ++i) {
     Group& group = schedule.groups[i];
@@ -82,19 +84,19 @@ void overwrite_residuals(plan::Schedule& schedule) {
     if (!has_plain_epilogue(group)) continue;
     for (plan::Store& store : group.stores) {
       const int result = store.access.buffer;
-      if (uses[result].writes > 1 || uses[result].last_group <= i || store.shift != plan::kNoExpr ||
+      if (writes[result] > 1 || last_reader[result] <= i || store.shift != plan::kNoExpr ||
           store.once_a_row) {
         continue;
       }
       const auto residual = std::ranges::find_if(group.exprs, [&](const Expr& expr) {
         const int buffer = expr.access.buffer;
-        return expr.kind == Expr::Kind::Load && uses[buffer].last_group == i &&
+        return expr.kind == Expr::Kind::Load && last_reader[buffer] == i &&
                is_interchangeable(schedule.buffers[buffer], schedule.buffers[result]) &&
                reads_only_at(group, buffer, store.access);
       });
       if (residual == group.exprs.end()) continue;
       store.access.buffer = names[result] = residual->access.buffer;
-      uses[store.access.buffer].last_group = uses[result].last_group;
+      last_reader[store.access.buffer] = last_reader[result];
     }
   }
 }

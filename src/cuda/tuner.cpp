@@ -7,6 +7,7 @@
 #include <set>
 
 #include "cuda/bench.h"
+#include "cuda/in_place.h"
 #include "cuda/jit.h"
 #include "cuda/source.h"
 #include "cuda/sparse.h"
@@ -73,6 +74,7 @@ class Tuner {
         const plan::BackendOptions& options, Store& store)
       : executable_(std::make_shared<Executable>(std::move(schedule))),
         schedule_(executable_->schedule()),
+        last_readers_(last_readers(schedule_)),
         hints_(hints),
         hardware_(hardware),
         options_(options),
@@ -141,18 +143,23 @@ class Tuner {
     return found != own.end() ? *found : own[0];
   }
 
+  Step step_of(size_t group, LoadedKernel loaded, std::string label) const {
+    const int streamed = loaded.kernel.streamed_buffer;
+    return {std::move(loaded), std::move(label), choices_[choice_of_[group]].setting.manner,
+            streamed >= 0 && last_readers_[streamed] == group};
+  }
+
   std::vector<Step> load_chosen(bool keep) {
+    const auto chosen = [&](size_t group) -> const Candidate& {
+      return candidate_of(group, choices_[choice_of_[group]].setting.candidate);
+    };
     std::vector<Kernel> kernels;
-    std::vector<Step> steps;
-    for (size_t group = 0; group < choice_of_.size(); ++group) {
-      const Setting& setting = choices_[choice_of_[group]].setting;
-      const Candidate& candidate = candidate_of(group, setting.candidate);
-      kernels.push_back(candidate.generate());
-      steps.push_back({{}, candidate.label, setting.manner});
-    }
+    for (size_t group = 0; group < choice_of_.size(); ++group)
+      kernels.push_back(chosen(group).generate());
     std::vector<LoadedKernel> loaded = store_.load(std::move(kernels), schedule_, keep);
-    for (size_t group = 0; group < steps.size(); ++group)
-      steps[group].loaded = std::move(loaded[group]);
+    std::vector<Step> steps;
+    for (size_t group = 0; group < loaded.size(); ++group)
+      steps.push_back(step_of(group, std::move(loaded[group]), chosen(group).label));
     return steps;
   }
 
@@ -303,7 +310,7 @@ class Tuner {
       for (size_t group = 0; group < choice_of_.size(); ++group) {
         const Setting& setting = choices_[choice_of_[group]].setting;
         trials[trial].push_back(
-            {finalists_[first_finalist_[group] + setting.candidate], "", setting.manner});
+            step_of(group, finalists_[first_finalist_[group] + setting.candidate], ""));
       }
     }
     const std::vector<std::vector<double>> durations = bench.profile(trials, effort_.rounds);
@@ -326,6 +333,7 @@ class Tuner {
 
   std::shared_ptr<Executable> executable_;
   const plan::Schedule& schedule_;
+  std::vector<size_t> last_readers_;
   ir::Bindings hints_;
   const Hardware& hardware_;
   const plan::BackendOptions& options_;

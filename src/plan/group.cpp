@@ -14,6 +14,15 @@ std::vector<int> distinct(std::vector<int> buffers) {
 
 }  // namespace
 
+std::vector<Access*> accesses_of(Group& group) {
+  std::vector<Access*> accesses;
+  for (Expr& expr : group.exprs) {
+    if (expr.kind == Expr::Kind::Load) accesses.push_back(&expr.access);
+  }
+  for (Store& store : group.stores) accesses.push_back(&store.access);
+  return accesses;
+}
+
 std::vector<const Operand*> operands_of(const Group& group) {
   if (const auto* matmul = group.as<MatMul>()) return {&matmul->a, &matmul->b};
   if (const auto* conv = group.as<Conv>()) return {&conv->x, &conv->w};

@@ -18,6 +18,11 @@ struct Access {
   std::vector<Dim> strides;
 };
 
+/// Whether two accesses find the same place at every position, whatever their buffers.
+inline bool same_places(const Access& a, const Access& b) {
+  return same(a.offset, b.offset) && same(a.strides, b.strides);
+}
+
 /// The position of an expression in `Group::exprs`.
 using ExprId = int;
 constexpr ExprId kNoExpr = -1;
@@ -149,6 +154,8 @@ struct Group {
   }
 };
 
+/// Those of its loads and stores.
+std::vector<Access*> accesses_of(Group& group);
 /// Those that its anchor reads, if it has one.
 std::vector<const Operand*> operands_of(const Group& group);
 

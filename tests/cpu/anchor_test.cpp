@@ -205,6 +205,48 @@ TEST(CpuAnchors, RunsChainsBandByBand) {
   }
 }
 
+TEST(CpuAnchors, MultipliesOneOrTwoRowsBySeveralPanels) {
+  for (const int rows : {1, 2}) {
+    const Value x = input(0, DType::F32, {rows, 901});
+    const Value residual = input(1, DType::F32, {rows, 333});
+    const Value sums = matmul(x, random_constant({333, 901}, 1)) + random_constant({333}, 2);
+    EXPECT_TRUE(
+        matches_reference({{x, residual}, {map(ScalarOp::Max, {sums + residual, scalar(0)})}}));
+  }
+}
+
+/// Six rounds of a gated cell, each of which passes its state through `between`.
+Graph recurrence(int64_t rows, const std::function<Value(const Value&)>& between) {
+  const Value first = input(0, DType::F32, {rows, 64});
+  const Value weights = random_constant({192, 64}, 1) * 0.2;
+  std::vector<Value> states = {first};
+  while (states.size() <= 6) {
+    const Value sums = matmul(states.back(), weights);
+    const auto gate = [&](int i) { return unary(ScalarOp::Tanh, slice(sums, 1, 64 * i, 64)); };
+    states.push_back(between(gate(0) * gate(1) + gate(2) * states.back()));
+  }
+  return {{first}, {concat(states, 0)}};
+}
+
+TEST(CpuAnchors, RunsTheRowsOfARecurrenceApart) {
+  for (const int rows : {5, 8}) {
+    const Graph graph = recurrence(rows, [](const Value& x) { return x; });
+    EXPECT_TRUE(matches_reference(graph));
+    EXPECT_NE(kernels_of(graph).find("strands"), std::string::npos) << kernels_of(graph);
+  }
+}
+
+TEST(CpuAnchors, KeepsRowsTogetherThatMeetBetweenRounds) {
+  const std::function<Value(const Value&)> mixers[] = {
+      [](const Value& x) { return x + slice(x, 0, 7, 8, -1); },
+      [](const Value& x) { return x + slice(x, 0, 0, 1); },
+      [](const Value& x) { return x + reduce(ReduceOp::Max, x, {0}); },
+      [](const Value& x) { return reshape(transpose(x, {1, 0}), x->shape); },
+      [](const Value& x) { return x + cast(reshape(iota(8), {8, 1}), DType::F32); },
+      [](const Value& x) { return concat({slice(x, 0, 1, 7), slice(x, 0, 0, 1)}, 0); }};
+  for (const auto& mix : mixers) EXPECT_TRUE(matches_reference(recurrence(8, mix)));
+}
+
 class CpuPairs : public testing::Test {
   void SetUp() override { setenv("INGOT_CPU_PAIRS", "1", 1); }
   void TearDown() override { unsetenv("INGOT_CPU_PAIRS"); }

@@ -132,6 +132,16 @@ TEST(CpuExpressions, SortsOnlyWhatIsRead) {
   }
 }
 
+TEST(CpuExpressions, SortsFlags) {
+  for (const double limit : {-9.0, -0.8, 0.3, 9.0}) {
+    const Value x = input(0, DType::F32, {3, 333});
+    const Value flags = map(Less, {x, scalar(limit)});
+    EXPECT_TRUE(matches_reference({{x},
+                                   {slice(arg_sort(flags, true), 1, 0, 70), arg_sort(flags, false),
+                                    reduce(ReduceOp::Sum, cast(flags, DType::I64), {1})}}));
+  }
+}
+
 TEST(CpuExpressions, FindsTheBestFewAmongNanAndTies) {
   std::vector<double> values;
   for (int i = 0; i < 5; ++i) values.insert(values.end(), kAwkward.begin(), kAwkward.end());

@@ -286,6 +286,9 @@ Graph leading() {
       {x, corners->inputs[0]},
       {slice(arg_sort(x, true), 1, 0, 1000), slice(arg_sort(ties, false), 1, 0, 300),
        slice(arg_sort(ties, true), 1, 0, 5000), slice(arg_sort(slice(x, 1, 0, 50), true), 1, 0, 3),
+       slice(arg_sort(map(Less, {x, scalar(0.3)}), true), 1, 0, 2000),
+       arg_sort(map(Less, {x, scalar(0.1)}), false),
+       arg_sort(map(Less, {slice(x, 1, 0, 50), scalar(0.5)}), true),
        suppress(concat({corners, corners + 0.7}, 2), map(Less, {slice(x, 1, 0, 1500), scalar(0.8)}),
                 scalar(0.3))}};
 }

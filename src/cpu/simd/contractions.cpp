@@ -24,11 +24,7 @@ struct MicroKernel {
     constexpr int64_t kWidth = kVectors * kLanes;
     Steps::start(product, patch);
     typename Steps::Sums sums;
-    INGOT_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
-    }
+    Steps::clear(sums);
     const int64_t stride = product.a.stride;
     const float* segment = patch.a;
     patch.a += kRows * stride;
@@ -121,12 +117,19 @@ HWY_INLINE void add_multiples(const float* x, Matrix<const float> rows, int64_t 
 constexpr int kAtOnce = 8;
 constexpr int64_t kLongestColumn = 1024;
 
+bool is_narrow(const Product& product) {
+  return product.columns * 2 < kLanes && product.depth >= 32 * product.columns &&
+         product.segments * product.depth <= kLongestColumn;
+}
+
 /// Each result is a dot product, with the vectors along the depth.
-void multiply_by_columns(const Product& product) {
-  float column[kLongestColumn];
-  for (int64_t c = 0; c < product.columns; ++c) {
-    for (int64_t k = 0; k < product.segments * product.depth; ++k) {
-      column[k] = product.b[(product.panel_row + k) * kLanes + c];
+void multiply_by_columns(const Product& product, const float* b, int64_t column_stride,
+                         int64_t depth_stride) {
+  float gathered[kLongestColumn];
+  for (int64_t c = 0; c < product.columns; ++c, b += column_stride) {
+    const float* column = depth_stride == 1 ? b : gathered;
+    for (int64_t k = 0; depth_stride != 1 && k < product.segments * product.depth; ++k) {
+      gathered[k] = b[k * depth_stride];
     }
     for (int64_t r = 0, count = 0; r < product.rows; r += count) {
       Matrix<const float> rows{product.a.data + r * product.a.stride, product.a.stride};
@@ -153,13 +156,51 @@ void multiply_by_columns(const Product& product) {
   }
 }
 
+/// In one panel, one or two rows have too few sums to hide the multipliers' latency. This takes
+/// several panels at a time, and leaves the product with the columns that remain.
+template <int kRows>
+void multiply_low(Product& rest) {
+  constexpr int kVectors = 8 / kRows;
+  if constexpr (kVectors > kPanelVectors) {
+    using Steps = PatchSteps<kRows, kVectors>;
+    constexpr int64_t kWidth = kVectors * kLanes;
+    const int64_t panel_floats = rest.panel_depth * kPanelWidth;
+    for (; rest.columns >= kWidth; rest.columns -= kWidth) {
+      const Product product = rest;
+      Patch patch{.c = product.c.data,
+                  .addends = {product.addends[0].data, product.addends[1].data},
+                  .last_lanes = kLanes};
+      Steps::start(product, patch);
+      typename Steps::Sums sums;
+      Steps::clear(sums);
+      const float* b = product.b + product.panel_row * kPanelWidth;
+#pragma GCC unroll 2
+      for (int64_t k = 0; k < product.depth; ++k, b += kPanelWidth) {
+        Steps::step(sums, product.a.data + k, nullptr, product.a.stride, b, panel_floats);
+      }
+      Steps::finish(sums, product, patch);
+      rest.b += kWidth * product.panel_depth;
+      rest.c.data += kWidth;
+      for (Matrix<const float>& addend : rest.addends) {
+        if (addend.data) addend.data += kWidth;
+      }
+    }
+  }
+}
+
 void multiply(const Product& product) {
-  const bool is_narrow = product.columns * 2 < kLanes && product.depth >= 32 * product.columns &&
-                         product.segments * product.depth <= kLongestColumn;
-  is_narrow ? multiply_by_columns(product) : multiply_panels<MicroKernel, kProductRows>(product);
+  if (is_narrow(product))
+    return multiply_by_columns(product, product.b + product.panel_row * kLanes, 1, kLanes);
+  if (product.rows > 2 || product.segments > 1)
+    return multiply_panels<MicroKernel, kProductRows>(product);
+  Product rest = product;
+  product.rows == 1 ? multiply_low<1>(rest) : multiply_low<2>(rest);
+  multiply_panels<MicroKernel, kProductRows>(rest);
 }
 
 void multiply_unpacked(const Product& product, int64_t column_stride, int64_t depth_stride) {
+  if (is_narrow(product))
+    return multiply_by_columns(product, product.b, column_stride, depth_stride);
   const int64_t columns = product.columns;
   const int64_t depth = product.depth;
   const float* b = product.b;
@@ -357,6 +398,7 @@ const Contractions* contractions_table() {
                                   kLanes,
                                   kPanelWidth,
                                   multiply,
+                                  is_narrow,
                                   multiply_unpacked,
                                   find_depthwise,
                                   weigh_line,

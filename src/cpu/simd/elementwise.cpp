@@ -1,6 +1,7 @@
 #include "cpu/simd/targets.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "cpu/simd/simd.h"
@@ -385,6 +386,28 @@ int64_t skip_beaten(bool largest, const float* x, int64_t count, float limit) {
   return largest ? first_beyond<true>(x, count, limit) : first_beyond<false>(x, count, limit);
 }
 
+int64_t find_flags(bool value, const uint8_t* flags, int64_t count, int64_t* positions,
+                   int64_t most) {
+  constexpr int64_t kAtOnce = 64;
+  const hn::CappedTag<uint8_t, kAtOnce> bytes;
+  int64_t found = 0;
+  int64_t i = 0;
+  for (; i + kAtOnce <= count && found < most; i += kAtOnce) {
+    uint64_t zeros = 0;
+    INGOT_UNROLL
+    for (size_t at = 0; at < kAtOnce; at += hn::MaxLanes(bytes)) {
+      zeros |= hn::BitsFromMask(bytes, hn::LoadU(bytes, flags + i + at) == hn::Zero(bytes)) << at;
+    }
+    for (uint64_t bits = value ? ~zeros : zeros; bits != 0 && found < most; bits &= bits - 1) {
+      positions[found++] = i + std::countr_zero(bits);
+    }
+  }
+  for (; i < count && found < most; ++i) {
+    if ((flags[i] != 0) == value) positions[found++] = i;
+  }
+  return found;
+}
+
 bool overlaps_any(const float* box, const float* others, int64_t stride, int64_t count,
                   float threshold) {
   const Vector area = splat((box[2] - box[0]) * (box[3] - box[1]));
@@ -450,6 +473,7 @@ const Elementwise* elementwise_table() {
                                       find_best,
                                       keep_best,
                                       skip_beaten,
+                                      find_flags,
                                       overlaps_any,
                                       transpose<float>,
                                       transpose<uint8_t>,

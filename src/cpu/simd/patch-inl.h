@@ -62,11 +62,22 @@ template <int kRows, int kVectors>
 struct PatchSteps {
   using Sums = Vector[kRows][kVectors];
 
+  static HWY_INLINE void clear(Sums& sums) {
+    INGOT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
+    }
+  }
+
+  /// A patch that is wider than a panel finds the next one `panel_floats` on.
   static HWY_INLINE void step(Sums& sums, const float* a, const float* a3, int64_t stride,
-                              const float* b) {
+                              const float* b, int64_t panel_floats = 0) {
     Vector weights[kVectors];
     INGOT_UNROLL
-    for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) {
+      weights[v] = load(b + v / kPanelVectors * panel_floats + v % kPanelVectors * kLanes);
+    }
     INGOT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const Vector x = splat((r < 3 ? a : a3)[r % 3 * stride]);

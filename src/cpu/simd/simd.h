@@ -57,8 +57,9 @@ MapFunction find_quantize(bool divides);
 /// Combines the first operand into running results.
 using FoldFunction = void (*)(const View* operands, float* results, int64_t rows, int64_t columns);
 
-/// Adds up each row's exp(a - b), where b is a splat. It prefetches c.
-FoldFunction find_sum_of_exps();
+/// Adds up each row's exp(a - b), where b is a splat. It prefetches c, and may store the
+/// exponentials in d.
+FoldFunction find_sum_of_exps(bool stores);
 
 /// Which elements of a tile meet in one result.
 enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
@@ -119,6 +120,9 @@ struct Elementwise {
                     int64_t* positions);
   /// A position before which no element is NaN, or larger (else smaller) than `limit`.
   int64_t (*skip_beaten)(bool largest, const float* x, int64_t count, float limit);
+  /// Lists the positions of the first `most` flags that have this value, and gives their count.
+  int64_t (*find_flags)(bool value, const uint8_t* flags, int64_t count, int64_t* positions,
+                        int64_t most);
   /// Whether a box's IoU with any other exceeds the threshold. The others are five rows of whole
   /// vectors: the four sides, and the area.
   bool (*overlaps_any)(const float* box, const float* others, int64_t stride, int64_t count,
@@ -230,7 +234,10 @@ struct Contractions {
   int64_t lanes;
   int64_t panel_width;
   void (*multiply)(const Product& product);
-  /// For at most kUnpackedRows rows. Takes `b` as it lies, with one of the two strides 1.
+  /// Whether a product has so few columns that it is made of dot products.
+  bool (*is_narrow)(const Product& product);
+  /// For such a product, or at most kUnpackedRows rows. Takes `b` as it lies, with one of the two
+  /// strides 1.
   void (*multiply_unpacked)(const Product& product, int64_t column_stride, int64_t depth_stride);
   /// Null for sizes without a kernel. Width 1 with stride 1 always has one.
   DepthwiseFunction (*depthwise)(int64_t width, int64_t stride);

@@ -150,6 +150,51 @@ DEVICE void sort_leading(i64* result, KeyAt key_at, u32 length, u32 wanted) {
   for (u32 i = threadIdx.x; i < wanted; i += kThreads) result[i] = u32(keys[i]);
 }
 
+/// Lists the positions of the first `wanted` flags that have this value, and gives their count.
+/// Each warp counts those of a stretch, and then lists them after the earlier warps' ones.
+DEVICE Index find_flags(bool value, const bool* flags, Index length, i64* positions, Index wanted) {
+  constexpr int kAtOnce = 8;
+  __shared__ Index counts[kThreads / 32];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const i64 stretch = (i64{length} + kThreads - 1) / kThreads * 32;
+  const i64 begin = warp * stretch, end = least(begin + stretch, i64{length});
+  const auto for_each_ballot = [&](auto use) {
+    for (i64 first = begin; first < end; first += 32 * kAtOnce) {
+      bool matches[kAtOnce];
+      FOR(i, kAtOnce) {
+        const i64 at = first + 32 * i + lane;
+        matches[i] = flags[least(at, end - 1)] == value && at < end;
+      }
+      FOR(i, kAtOnce) use(first + 32 * i + lane, __ballot_sync(~0u, matches[i]));
+    }
+  };
+  Index own = 0;
+  for_each_ballot([&](i64, u32 ballot) { own += __popc(ballot); });
+  __syncthreads();
+  if (lane == 0) counts[warp] = own;
+  __syncthreads();
+  Index before = 0, total = 0;
+  for (int other = 0; other < kThreads / 32; ++other) {
+    if (other == warp) before = total;
+    total += counts[other];
+  }
+  for_each_ballot([&](i64 at, u32 ballot) {
+    const Index rank = before + __popc(ballot & ((1u << lane) - 1));
+    if ((ballot >> lane & 1) != 0 && rank < wanted) positions[rank] = at;
+    before += __popc(ballot);
+  });
+  return least(total, wanted);
+}
+
+template <bool kDescending>
+DEVICE void arg_sort(i64* result, const bool* x, Index wanted, Index length) {
+  result += blockIdx.x * length;
+  x += blockIdx.x * length;
+  wanted = least(wanted, length);
+  const Index found = find_flags(kDescending, x, length, result, wanted);
+  if (found < wanted) find_flags(!kDescending, x, length, result + found, wanted - found);
+}
+
 /// One block a row, of which only the first `wanted` positions need be right.
 template <bool kDescending, class T>
 DEVICE void arg_sort(i64* result, const T* x, Index wanted, Index length) {

@@ -12,13 +12,9 @@ namespace {
 Value true_positions(Op& op, const Value& mask) {
   const Dim size = mask->size();
   if (size == 0 || ir::uniform_value(mask) == 1) return ir::iota(size);
-  const Value flat = along(mask, 0, 1);
-  const Value ranks = scan(ReduceOp::Sum, cast(flat, DType::I64));
-  // The false ones all go to place 0, which is then cut off.
-  const Value places = op.keep(select(flat, ranks, number(0)));
-  const Dim count = op.measure(pick(ranks, 0, size - 1), size);
-  return slice(scatter(ir::full({count + 1}, 0, DType::I64), places, ir::iota(size), 0), 0, 1,
-               count);
+  const Value flat = op.keep(along(mask, 0, 1));
+  const Dim count = op.measure(reduce(ReduceOp::Sum, cast(flat, DType::I64), {0}), size);
+  return slice(arg_sort(flat, true), 0, 0, count);
 }
 
 /// For each axis of the shape, the coordinates of row-major positions.

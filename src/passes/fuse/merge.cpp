@@ -38,8 +38,7 @@ std::optional<Group> over(Group group, const Shape& extents) {
 ExprId stored_for(const Group& group, const Expr& load) {
   const auto store = std::ranges::find_if(group.stores, [&](const plan::Store& candidate) {
     return candidate.access.buffer == load.access.buffer && candidate.shift == kNoExpr &&
-           same(candidate.access.offset, load.access.offset) &&
-           same(candidate.access.strides, load.access.strides) &&
+           same_places(candidate.access, load.access) &&
            group.exprs[candidate.value].dtype == load.dtype;
   });
   const bool is_plain = load.shift() == kNoExpr && load.condition() == kNoExpr;

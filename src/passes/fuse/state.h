@@ -94,8 +94,6 @@ void place_tensors(State& state, const ir::Graph& graph);
 plan::Group emit_group(State& state, int kernel);
 /// Drops unused expressions, merges axes and fills in `Expr::varies`.
 void tidy_group(plan::Group& group);
-/// Those of its loads and stores.
-std::vector<plan::Access*> accesses_of(plan::Group& group);
 void merge_pointwise(plan::Schedule& schedule);
 
 }  // namespace ingot::passes::fusion

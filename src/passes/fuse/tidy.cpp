@@ -112,15 +112,6 @@ void find_variation(Group& group) {
 
 }  // namespace
 
-std::vector<plan::Access*> accesses_of(Group& group) {
-  std::vector<plan::Access*> accesses;
-  for (Expr& expr : group.exprs) {
-    if (expr.kind == Expr::Kind::Load) accesses.push_back(&expr.access);
-  }
-  for (plan::Store& store : group.stores) accesses.push_back(&store.access);
-  return accesses;
-}
-
 void tidy_group(Group& group) {
   drop_unused(group);
   merge_axes(group);
