@@ -26,6 +26,12 @@ int padded_depth(const plan::Operand& operand) {
   return static_cast<int>(std::bit_ceil(std::max<uint64_t>(operand.shape[3].specialize(), 32)));
 }
 
+/// Whether the bias is the same for all queries, as a padding mask is.
+bool has_bias_by_key(const plan::Attention& attention) {
+  return attention.bias && attention.attributes.scale > 0 &&
+         (attention.bias->access.strides[2].is(0) || attention.q.shape[1].is(1));
+}
+
 void describe_strides(Source& source, std::string_view name, const plan::Access& access,
                       const std::vector<const char*>& axes) {
   const Problem& problem = source.problem();
@@ -46,7 +52,9 @@ Dim describe(Source& source, int queries, int keys) {
   source.constant("kDepth", padded_depth(attention.q));
   source.constant("kValueDepth", padded_depth(attention.v));
   source.constant("kScale", fmt::format("f32({:a})", attention.attributes.scale));
-  source.constant("kScaleFirst", attention.bias || attention.attributes.scale <= 0);
+  source.constant("kBiasByKey", has_bias_by_key(attention));
+  source.constant("kScaleFirst", (attention.bias && !has_bias_by_key(attention)) ||
+                                     attention.attributes.scale <= 0);
   source.declare("#define RESULT_SCALE " + source.real(attention.attributes.result_scale));
   source.declare("#define RESULT_ZERO " + source.real(attention.attributes.result_zero));
   source.constant("kZeroIfMasked", attention.attributes.zero_if_masked);
@@ -106,8 +114,7 @@ int shared_bytes(const plan::Attention& attention, const Tiling& tiling) {
 }
 
 int registers_of(const plan::Attention& attention, const Tiling& tiling) {
-  // A thread's two rows share a bias that is the same for all queries.
-  const int quarters = !attention.bias ? 3 : attention.bias->access.strides[2].is(0) ? 4 : 5;
+  const int quarters = attention.bias && !has_bias_by_key(attention) ? 5 : 3;
   return tiling.keys * quarters / 4 + padded_depth(attention.v) / 2 + 28;
 }
 

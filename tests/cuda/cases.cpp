@@ -6,6 +6,7 @@
 #include "cuda/adapt.h"
 #include "cuda/backend.h"
 #include "cuda/sparse.h"
+#include "ir/elements.h"
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "runtime/constants.h"
@@ -208,6 +209,26 @@ auto attending_sharply(int64_t depth, double scale) {
   };
 }
 
+/// Each sequence masks another range of the keys: none, the end, the start, all, and the middle,
+/// which comes before keys with a bias of their own.
+auto attending_with_padding(double masked, double scale) {
+  return [=] {
+    const Value packed = given(0, {5, 768, 3, 64}, DType::I8);
+    const auto by_sequence = [](std::vector<double> values) {
+      return constant(from_reals(DType::F32, {5, 1, 1, 1}, values));
+    };
+    const Value keys = cast(iota(768), DType::F32);
+    const Value is_masked = map(And, {map(LessEqual, {by_sequence({0, 200, 0, 0, 130}), keys}),
+                                      map(Less, {keys, by_sequence({0, 768, 300, 768, 520})})});
+    const Value bias = select(is_masked, scalar(masked),
+                              by_sequence({0, 0, 0, 0, 0.01}) * map(Max, {keys - 600, scalar(0)}));
+    const auto part = [&](int i) { return cast(slice(packed, 2, i, 1), DType::F32); };
+    return Graph{{packed},
+                 {attention(slice(part(0), 1, 0, 100), part(1), part(2), bias,
+                            {scale, std::isinf(masked)})}};
+  };
+}
+
 /// The first keys are masked, and the bias of the others climbs more steeply for later queries.
 Graph attending_up_a_slope() {
   const Value packed = given(0, {1, 700, 3, 64});
@@ -384,6 +405,7 @@ std::vector<CudaCase> cuda_cases() {
       {"conv_transposed", convolution({1, 6, 7, 16}, {12, 3, 4, 16}, 2, 1, 1, 1, true)},
       {"conv_fp32", convolution({2, 11, 9, 19}, {33, 3, 3, 19}, 2, 1), kWide},
       {"depthwise", convolution({2, 13, 15, 40}, {40, 3, 3, 1}, 1, 1, 1, 40)},
+      {"depthwise_7x7", convolution({3, 37, 45, 96}, {96, 7, 7, 1}, 1, 3, 1, 96)},
       {"depthwise_strided", convolution({1, 14, 14, 6}, {6, 5, 5, 1}, 2, 2, 1, 6), kWide},
       {"residual_blocks", residual_blocks},
       {"u8_matmul", linear_of({DType::U8}, 700, 512, 272)},
@@ -412,6 +434,9 @@ std::vector<CudaCase> cuda_cases() {
       {"attention_32", attending(70, 130, 32, false)},
       {"attention_128", attending(65, 200, 128, false)},
       {"attention_masked", attending(50, 150, 40, true)},
+      {"attention_padded", attending_with_padding(-FLT_MAX, 0.01)},
+      {"attention_padded_sharp", attending_with_padding(-FLT_MAX, 1)},
+      {"attention_padded_by_infinity", attending_with_padding(-INFINITY, 0.1)},
       {"attention_sloped", attending_up_a_slope},
       {"attention_one_key", attending(1, 1, 16, true)},
       {"attention_bf16", attending(70, 70, 64, false), DType::BF16},

@@ -37,23 +37,17 @@ class Block {
     __syncthreads();
   }
 
+  /// For one whole warp.
   DEVICE void produce() const {
-    prefetch_map(p.q);
-    prefetch_map(p.k);
-    prefetch_map(p.v);
-    await_previous_kernels();
-    arrive_expecting(barrier(kQueriesFull, 0), kGroups * kQueryBytes);
-    FOR(group, kGroups) {
-      copy<kDepth, 64>(base_ + group * kQueryBytes, p.q, barrier(kQueriesFull, 0),
-                       query_ + 64 * group);
+    const u32 certain = kBiasByKey ? least<u32>(kSplits, tiles_) : tiles_;
+    if (is_elected()) {
+      feed_queries();
+      feed_tiles(0, certain);
     }
-    _Pragma("unroll 1") for (u32 tile = 0; tile < tiles_; ++tile) {
-      wait(barrier(kKeysEmpty, tile), phase(tile) ^ 1);
-      arrive_expecting(barrier(kKeysFull, tile), kKeyBytes);
-      copy<kDepth, kKeys>(keys(tile), p.k, barrier(kKeysFull, tile), tile * kKeys);
-      wait(barrier(kValuesEmpty, tile), phase(tile) ^ 1);
-      arrive_expecting(barrier(kValuesFull, tile), kValueBytes);
-      copy<kValueDepth, kKeys>(values(tile), p.v, barrier(kValuesFull, tile), tile * kKeys);
+    if constexpr (kBiasByKey) {
+      await_previous_kernels();
+      const u32 tiles = live_tiles();
+      if (is_elected()) feed_tiles(certain, tiles);
     }
   }
 
@@ -84,6 +78,46 @@ class Block {
   DEVICE static u32 phase(u32 tile) { return tile / kStages % 2; }
   DEVICE u32 keys(u32 tile) const { return base_ + kKeysAt + tile % kStages * kKeyBytes; }
   DEVICE u32 values(u32 tile) const { return base_ + kValuesAt + tile % kStages * kValueBytes; }
+
+  /// How many tiles come before the padding, which a mask leaves no weight beside any other key.
+  /// The warpgroups get as many each. For one whole warp.
+  DEVICE u32 live_tiles() const {
+#ifdef BIASED
+    if (kBiasByKey && tiles_ > kSplits) {
+      const f32* line = p.bias + batch_ * p.bias_batch + head_ * p.bias_head;
+      u32 end = 0;
+      _Pragma("unroll 8") for (u32 key = threadIdx.x % 32; key < p.keys; key += 32) {
+        if (!(line[Index(key) * p.bias_key] <= -1e30f)) end = key + 1;
+      }
+      end = __reduce_max_sync(~0u, end);
+      if (end > 0) return least((end - 1) / (kKeys * kSplits) * kSplits + kSplits, tiles_);
+    }
+#endif
+    return tiles_;
+  }
+
+  DEVICE void feed_queries() const {
+    prefetch_map(p.q);
+    prefetch_map(p.k);
+    prefetch_map(p.v);
+    await_previous_kernels();
+    arrive_expecting(barrier(kQueriesFull, 0), kGroups * kQueryBytes);
+    FOR(group, kGroups) {
+      copy<kDepth, 64>(base_ + group * kQueryBytes, p.q, barrier(kQueriesFull, 0),
+                       query_ + 64 * group);
+    }
+  }
+
+  DEVICE void feed_tiles(u32 begin, u32 end) const {
+    _Pragma("unroll 1") for (u32 tile = begin; tile < end; ++tile) {
+      wait(barrier(kKeysEmpty, tile), phase(tile) ^ 1);
+      arrive_expecting(barrier(kKeysFull, tile), kKeyBytes);
+      copy<kDepth, kKeys>(keys(tile), p.k, barrier(kKeysFull, tile), tile * kKeys);
+      wait(barrier(kValuesEmpty, tile), phase(tile) ^ 1);
+      arrive_expecting(barrier(kValuesFull, tile), kValueBytes);
+      copy<kValueDepth, kKeys>(values(tile), p.v, barrier(kValuesFull, tile), tile * kKeys);
+    }
+  }
 
   /// Wide heads come in boxes of 64 columns.
   template <int kColumns, int kRows>
@@ -149,6 +183,7 @@ class Block {
     if (kTakeTurns && next == 0) signal_threads(8, 256);
 
     attender.fetch_bias(tile * kKeys);
+    const u32 tiles = live_tiles();
     wait(barrier(kQueriesFull, 0), 0);
     wait(barrier(kKeysFull, tile), phase(tile));
     start_scores(attender, group, tile);
@@ -159,7 +194,7 @@ class Block {
     attender.pack_weights();
     wait(barrier(kValuesFull, tile), phase(tile));
 
-    _Pragma("unroll 1") for (; tile + kSplits < tiles_; tile += kSplits) {
+    _Pragma("unroll 1") for (; tile + kSplits < tiles; tile += kSplits) {
       const u32 ahead = tile + kSplits;
       attender.fetch_bias(ahead * kKeys);
       wait(barrier(kKeysFull, ahead), phase(ahead));
@@ -169,10 +204,9 @@ class Block {
       if constexpr (kTakeTurns) signal_threads(8 + next, 256);
       await_multiplies<1>();
       pin(attender.scores);
-      if constexpr (kScaleFirst) {
-        attender.exponentiate(ahead * kKeys);
-      } else if (!attender.exponentiate_from_old_peaks(ahead * kKeys)) {
-        redo_scores(attender, group, ahead);
+      const bool tries_old_peaks = attender.may_keep_peaks();
+      if (!tries_old_peaks || !attender.exponentiate_from_old_peaks(ahead * kKeys)) {
+        if (tries_old_peaks) redo_scores(attender, group, ahead);
         attender.exponentiate(ahead * kKeys);
       }
       release(kKeysEmpty, ahead);
@@ -209,6 +243,6 @@ KERNEL {
     block.consume(warp);
   } else {
     if constexpr (kConsumerRegisters > 0) give_up_registers<kConsumers == 2 ? 24 : 32>();
-    if (warp == 4 * kConsumers && is_elected()) block.produce();
+    if (warp == 4 * kConsumers) block.produce();
   }
 }

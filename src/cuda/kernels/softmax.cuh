@@ -19,6 +19,14 @@ class Attender {
 
   DEVICE void fetch_bias(Index first_key) {
 #ifdef BIASED
+    if constexpr (kBiasByKey) {
+      const f32* line = p.bias + batch_ * p.bias_batch + head_ * p.bias_head;
+      FOR(i, kKeys / 32) {
+        bias_[i] =
+            line[least<Index>(first_key + 32 * i + threadIdx.x % 32, p.keys - 1) * p.bias_key];
+      }
+      return;
+    }
     if (kBiasInPairs && first_key + kKeys <= p.keys) {
       FOR(row, 2) {
         const f32* line = p.bias + batch_ * p.bias_batch + head_ * p.bias_head + first_key +
@@ -42,20 +50,29 @@ class Attender {
 
   /// Turns the scores into exponentials. The outputs need `rescale` afterwards.
   DEVICE void exponentiate(Index first_key) {
-    mask(first_key);
+    add_bias();
+    cut_off(first_key);
     subtract_new_peaks();
     f32 sums[4] = {};
     FOR(i, kScores) sums[i % 4] += scores[i] = fast_exp2(scores[i]);
     add_to_totals(sums);
   }
 
+  /// Whether the next function may be tried. A padding mask leaves most tiles as they are.
+  DEVICE bool may_keep_peaks() const {
+    if constexpr (!kBiasByKey) return !kScaleFirst;
+    bool is_plain = fabsf(peak[0]) < kHighestPeak && fabsf(peak[1]) < kHighestPeak;
+    FOR(i, kKeys / 32) is_plain &= bias_[i] == 0;
+    return __all_sync(~0u, is_plain);
+  }
+
   /// The same, without seeking the peaks first: any reference will do that keeps the exponentials
   /// within FP16, so the old ones seldom need to move. If it fails, the scores are lost.
   DEVICE bool exponentiate_from_old_peaks(Index first_key) {
-    mask(first_key);
+    cut_off(first_key);
     f32 sums[4] = {};
     FOR(i, kScores) {
-      sums[i % 4] += scores[i] = fast_exp2(fmaf(scores[i], kScoreUnit, -peak[row_of(i)]));
+      sums[i % 4] += scores[i] = fast_exp2(fmaf(scores[i], kProductUnit, -peak[row_of(i)]));
     }
     const f32 all = sums[0] + sums[1] + sums[2] + sums[3];
     has_moved_ = __any_sync(~0u, !(all < 0x1p15f));
@@ -104,8 +121,7 @@ class Attender {
     Writer writer;
     FOR(row, 2) {
       FOR(i, 2) total[row] += __shfl_xor_sync(~0u, total[row], 1 << i);
-      // Scores so large that their rounding spoils the exponentials need the wider plan.
-      if (!kScaleFirst && fabsf(peak[row]) > 0x1p22f) p.faults->overflow = 1;
+      if (!kScaleFirst && !kBiasByKey && fabsf(peak[row]) > kHighestPeak) p.faults->overflow = 1;
       const f32 factor = kZeroIfMasked && total[row] == 0 ? 0 : __fdividef(1, total[row]);
       const Index query = query_ + 8 * row;
       auto* line =
@@ -121,8 +137,11 @@ class Attender {
   }
 
  private:
-  // Peaks are in powers of two, unless there is a mask: one near the lowest float would overflow.
-  static constexpr f32 kScoreUnit = kScaleFirst ? 1 : kScale * kLog2E;
+  /// Beyond this, scaling a product and subtracting the peak in one step spoils the exponentials.
+  static constexpr f32 kHighestPeak = 0x1p22f;
+  // Peaks are in powers of two, unless each score has a bias: the lowest float would overflow.
+  static constexpr f32 kProductUnit = kScale * kLog2E;
+  static constexpr f32 kScoreUnit = kScaleFirst || kBiasByKey ? 1 : kProductUnit;
   static constexpr f32 kPeakUnit = kScaleFirst ? kLog2E : 1;
 
   DEVICE static int row_of(int i) { return i / 2 % 2; }
@@ -162,8 +181,21 @@ class Attender {
     FOR(i, kScores) scores[i] = fmaf(scores[i], kScoreUnit, -bases[row_of(i)]) * kPeakUnit;
   }
 
-  DEVICE void mask(Index first_key) {
+  DEVICE void add_bias() {
     FOR(i, kScaleFirst ? kScores : 0) scores[i] = scores[i] * kScale + bias_[i];
+    FOR(part, kBiasByKey ? kKeys / 32 : 0) {
+      constexpr f32 kLargest = 0x1.fffffep127f;
+      f32 own = bias_[part] * kLog2E;
+      if (fabsf(own) > kLargest && fabsf(bias_[part]) <= kLargest) own = copysignf(kLargest, own);
+      FOR(j, 8) {
+        const int i = 16 * part + j / 2 * 4 + j % 2;
+        const f32 bias = __shfl_sync(~0u, own, column_of(i) % 32);
+        FOR(row, 2) scores[i + 2 * row] = fmaf(scores[i + 2 * row], kProductUnit, bias);
+      }
+    }
+  }
+
+  DEVICE void cut_off(Index first_key) {
     if (first_key + kKeys > p.keys) {
       const int limit = p.keys - first_key - column_of(0);
       FOR(i, kScores) scores[i] = i / 4 * 8 + i % 2 < limit ? scores[i] : -infinity();
@@ -180,5 +212,5 @@ class Attender {
   const Index query_;
   f32 decay_[2];
   bool has_moved_ = false;
-  f32 bias_[kScores] = {};
+  f32 bias_[kScores] = {};  // Of each score, or with `kBiasByKey` of every 32nd key.
 };
