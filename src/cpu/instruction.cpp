@@ -115,17 +115,6 @@ class Selector {
     return add(instruction);
   }
 
-  /// Whether a value is exponentials that nothing has used yet, and best summed as they are made.
-  /// Short rows are quicker four at a time, in a pass of their own.
-  bool ends_in_long_exps(ValueId value) const {
-    constexpr int64_t kShortest = 128;
-    const auto is_literal = [](const Instruction& later) { return later.kind == Kind::Literal; };
-    return std::all_of(code_.begin() + value + 1, code_.end(), is_literal) &&
-           code_[value].map == simd::find_map(simd::Fused::SubExp) &&
-           (code_[value].varies & kTile) == kTile && tiling_.reduced == kColumns &&
-           tiling_.tile_columns >= kShortest;
-  }
-
   ValueId reduce(const Expr& expr) {
     const auto* power = inner(expr.args[0], ScalarOp::Exp);
     if (const auto* terms = power ? less_splat(power[0]) : nullptr;
@@ -133,7 +122,7 @@ class Selector {
       Instruction sum{.kind = Kind::Reduce,
                       .varies = kAllSets & ~kColumns,
                       .prefetches = true,
-                      .fold = simd::find_sum_of_exps(false)};
+                      .fold = simd::find_sum_of_exps()};
       std::ranges::copy(std::array{values_[terms[0]], values_[terms[1]]}, sum.operands.begin());
       return add(sum);
     }
@@ -159,11 +148,8 @@ class Selector {
     if (dtype == DType::F32) {
       const simd::Elementwise& simd = simd::elementwise();
       const simd::Fold how = fold_along(tiling_.reduced);
-      instruction.makes_operand =
-          expr.reduce == ir::ReduceOp::Sum && !sums_squares && ends_in_long_exps(operand);
-      instruction.fold = instruction.makes_operand ? simd::find_sum_of_exps(true)
-                         : sums_squares            ? simd.sum_squares(how, centred != nullptr)
-                                                   : simd.fold(expr.reduce, how);
+      instruction.fold =
+          sums_squares ? simd.sum_squares(how, centred != nullptr) : simd.fold(expr.reduce, how);
     } else if (tiling_.reduced == kOuter &&
                (expr.reduce == ir::ReduceOp::Min || expr.reduce == ir::ReduceOp::Max)) {
       // These may work in place, since it does no harm to see an element twice.
@@ -344,6 +330,40 @@ class Selector {
         {values_[id], scale, zero, real(bounds.low, DType::F32), real(bounds.high, DType::F32)});
   }
 
+  /// The operand of a reduction with `op` that has one user, or `kNoExpr`.
+  ExprId reduced_by(ir::ReduceOp op, ExprId id) const {
+    const Expr& expr = exprs_[id];
+    const bool matches = expr.kind == Expr::Kind::Reduce && expr.reduce == op && uses_[id] == 1;
+    return matches ? expr.args[0] : plan::kNoExpr;
+  }
+
+  /// Of exp(d) * (1 / sum(exp(d))) or d - log(sum(exp(d))), where d = x - max(x).
+  ValueId fuse_softmax(const Expr& expr) {
+    constexpr int64_t kShortestRow = 64;
+    const bool is_logarithm = expr.op == ScalarOp::Sub;
+    if ((!is_logarithm && expr.op != ScalarOp::Mul) || tiling_.reduced != kColumns ||
+        tiling_.tile_columns < std::max(kShortestRow, tiling_.count(kColumns))) {
+      return kNoValue;
+    }
+    const auto* last = inner(expr.args[1], is_logarithm ? ScalarOp::Log : ScalarOp::Div);
+    if (!last || (!is_logarithm &&
+                  (exprs_[last[0]].kind != Expr::Kind::Literal || exprs_[last[0]].real != 1))) {
+      return kNoValue;
+    }
+    const ExprId power = reduced_by(ir::ReduceOp::Sum, last[is_logarithm ? 0 : 1]);
+    if (power == plan::kNoExpr || !is_map(exprs_[power], ScalarOp::Exp)) return kNoValue;
+    const ExprId difference = exprs_[power].args[0];
+    const auto* terms = less_splat(difference);
+    if (expr.args[0] != (is_logarithm ? difference : power) ||
+        uses_[power] + uses_[difference] != 3 || !terms ||
+        reduced_by(ir::ReduceOp::Max, terms[1]) != terms[0]) {
+      return kNoValue;
+    }
+    const ValueId value = fused(simd::find_softmax(is_logarithm), DType::F32, {values_[terms[0]]});
+    code_[value].needs_rows = true;
+    return value;
+  }
+
   /// A padded load gives its fill itself.
   ValueId fuse_select(const Expr& select) {
     Instruction load = code_[values_[select.args[1]]];
@@ -366,6 +386,7 @@ class Selector {
     if (expr.op == ScalarOp::Cast) return fuse_quantize(expr);
     if (expr.dtype != DType::F32) return kNoValue;
     if (const ValueId value = fuse_dequantize(id); value != kNoValue) return value;
+    if (const ValueId value = fuse_softmax(expr); value != kNoValue) return value;
     if (const Clamp clamp = match_clamp(binding_.group, id, given_); clamp.operand != id) {
       return fused(simd::Fused::Clamp, {values_[clamp.operand], real(clamp.bounds.low, DType::F32),
                                         real(clamp.bounds.high, DType::F32)});

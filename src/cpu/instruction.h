@@ -35,8 +35,8 @@ struct Instruction {
   ir::ReduceOp reduce = ir::ReduceOp::Sum;
   DType operand_type = DType::F32;
   bool reports_overflow = false;
-  bool prefetches = false;     // It takes the rows of a later Store as a third operand.
-  bool makes_operand = false;  // Of a sum of the exponentials just before it: it also stores them.
+  bool prefetches = false;  // It takes the rows of a later Store as a third operand.
+  bool needs_rows = false;  // A Map whose rows must not be joined into one.
   std::array<ValueId, kOperandCount> operands = {kNoValue, kNoValue, kNoValue, kNoValue,
                                                  kNoValue, kNoValue, kNoValue, kNoValue};
   simd::MapFunction map = nullptr;    // Null for a scalar loop.

@@ -12,8 +12,7 @@ void PlainConv::run(Frame& frame) const {
   const std::shared_ptr<std::byte> scratch = allocate_memory(threads_ * step->scratch_bytes());
   Frame own{frame.buffers, frame.bindings, scratch.get(), step->scratch_bytes()};
   step->run(own);
-  if (own.overflow) frame.overflow = true;
-  if (own.bad_index) frame.bad_index = true;
+  frame.take_faults(own);
 }
 
 }  // namespace ingot::cpu

@@ -57,12 +57,7 @@ void Program::arrange_passes() {
   const auto add_pass = [&](const std::vector<bool>& chosen, bool is_sweep) {
     Pass pass{{}, is_sweep};
     for (ValueId id = 0; id < size; ++id) {
-      if (!chosen[id]) continue;
-      if (code_[id].makes_operand) {
-        std::ranges::find(pass.operations, code_[id].operands[0], &Operation::value)
-            ->is_left_to_sum = true;
-      }
-      pass.operations.push_back({id});
+      if (chosen[id]) pass.operations.push_back({id});
     }
     pair_stores(pass);
     for (Operation& operation : pass.operations) {

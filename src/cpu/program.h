@@ -40,8 +40,7 @@ class Program {
     size_t storage = 0;
     /// In a Map or Load, and in the Store whose destination may serve as its storage: that Store.
     ValueId store = kNoValue;
-    bool stands = false;          // It depends on the columns at most, and keeps its storage.
-    bool is_left_to_sum = false;  // The sum that follows makes it.
+    bool stands = false;  // It depends on the columns at most, and keeps its storage.
   };
   struct Pass {
     std::vector<Operation> operations;

@@ -157,11 +157,7 @@ class TileRun {
           position(id, storage);
           break;
         case Kind::Map:
-          if (operation.is_left_to_sum) {
-            settle(id, storage, operation.store);
-          } else {
-            map(id, storage, operation.store);
-          }
+          map(id, storage, operation.store);
           break;
         case Kind::Reduce:
           reduce(id, storage, reduced_position);
@@ -226,7 +222,7 @@ class TileRun {
     const auto is_flat = [&](const View& view, int64_t element_bytes) {
       return !view.row_table && view.row_bytes == columns_ * element_bytes;
     };
-    bool flat = is_flat(result, instruction.element_bytes);
+    bool flat = !instruction.needs_rows && is_flat(result, instruction.element_bytes);
     std::array<View, Instruction::kOperandCount>& operands = operands_;
     for (int i = 0; i < Instruction::kOperandCount && instruction.operands[i] != kNoValue; ++i) {
       const Instruction& source = code_[instruction.operands[i]];
@@ -258,11 +254,7 @@ class TileRun {
     const Running running{values, positions};
     if (position == 0) start_fold(instruction.reduce, instruction.operand_type, running, count);
     const View& x = operand(instruction, 0);
-    if (instruction.makes_operand) {
-      const Instruction& power = code_[instruction.operands[0]];
-      const View operands[] = {operand(power, 0), operand(power, 1), destination_or(x), x};
-      instruction.fold(operands, static_cast<float*>(storage), tile_.rows, tile_.columns);
-    } else if (instruction.fold) {
+    if (instruction.fold) {
       const View operands[] = {x, operand(instruction, instruction.operands[1] != kNoValue),
                                instruction.prefetches ? destination_or(x) : x};
       instruction.fold(operands, static_cast<float*>(storage), tile_.rows, tile_.columns);

@@ -54,9 +54,8 @@ Weights choose_method(const Binding& binding) {
   for (int64_t count = 2; count * shape.filters <= lanes; ++count) {
     if (shape.groups % count == 0) best.merged_groups = count;
   }
-  if (conv->x.shape.size() != 4 || std::min(shape.channels, shape.filters) < lanes) {
-    return best;
-  }
+  const ConvShape merged(binding, *conv, best.merged_groups);
+  if (conv->x.shape.size() != 4 || std::min(merged.channels, merged.filters) < lanes) return best;
   for (const simd::WinogradScheme& scheme : simd::contractions().winograd) {
     // Its many points cost more than the strided scheme saves where vectors are so wide.
     if (scheme.stride > 1 && lanes >= 16) continue;
@@ -65,8 +64,9 @@ Weights choose_method(const Binding& binding) {
              (axis.stride == 1 || axis.dilation == 1);
     };
     if (suits(shape.y) && suits(shape.x) &&
-        cycles_with(shape, &scheme) < cycles_with(shape, best.scheme)) {
-      best = {Method::Winograd, &scheme};
+        cycles_with(merged, &scheme) < cycles_with(merged, best.scheme)) {
+      best.method = Method::Winograd;
+      best.scheme = &scheme;
     }
   }
   return best;
@@ -216,7 +216,7 @@ Weights WeightStore::packed_as(Weights weights, const Binding& binding,
     stack = {groups, shape[0] / groups, size / shape[0] * merged};
   }
   if (scheme)
-    stack = {stack.count * scheme->weights * scheme->weights, stack.columns, shape.back()};
+    stack = {stack.count * scheme->weights * scheme->weights, stack.columns, shape.back() * merged};
 
   const int64_t floats =
       method == Method::Depthwise ? size : stack.count * panel_floats(stack.columns, stack.depth);

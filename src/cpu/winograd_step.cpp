@@ -63,7 +63,7 @@ class Magnitudes {
 class WinogradStep final : public Step {
  public:
   WinogradStep(const Binding& binding, const Weights& weights)
-      : shape_(binding, *binding.group.as<plan::Conv>()),
+      : shape_(binding, *binding.group.as<plan::Conv>(), weights.merged_groups),
         weights_(weights.data.get()),
         paired_(weights.paired),
         plain_(binding, weights),

@@ -33,17 +33,14 @@ double work_of(const Geometry& g, const Patch& patch) {
 }
 
 std::vector<Patch> patches_for(const Geometry& g, int most_lanes) {
-  constexpr int kMostSums = 64;
-  constexpr double kMostWork = 5000;  // Longer code no longer fits the instruction cache.
+  constexpr int kMostSums = 32;  // More leave too few warps, with code too long for their cache.
   const Geometry::Axis& y = g.axes[1];
   std::vector<Patch> patches;
   for (int lanes = most_lanes; lanes >= 2; lanes /= 2) {
     for (const int run : {1, 2, 4}) patches.push_back({lanes, run, 1});
     if (y.dilation > 1 || y.taps.hint() <= y.stride) continue;
-    for (const auto& [run, lines] : {std::pair{2, 2}, {4, 2}, {4, 4}, {8, 2}, {8, 4}}) {
-      const Patch patch{lanes, run, lines};
-      if (lanes * run * lines <= kMostSums && work_of(g, patch) <= kMostWork)
-        patches.push_back(patch);
+    for (const auto& [run, lines] : {std::pair{2, 2}, {4, 2}, {4, 4}, {8, 2}}) {
+      if (lanes * run * lines <= kMostSums) patches.push_back({lanes, run, lines});
     }
   }
   return patches;

@@ -141,6 +141,7 @@ TEST(CpuAnchors, ConvolvesByWinograd) {
   expect_conv("winograd", {1, 14, 14, 261}, {17, 3, 3, 261}, 1, 1, 0);
   expect_conv("winograd4", {1, 24, 29, 48}, {50, 3, 3, 48}, 2, 1, 1);
   expect_conv("winograd4", {1, 12, 11, 72}, {75, 3, 3, 24}, 1, 1, 1, 3);
+  expect_conv("winograd4", {1, 16, 19, 32}, {32, 3, 3, 4}, 1, 1, 1, 8);
   expect_conv("winograd2", {12, 2, 2, 64}, {64, 3, 3, 64}, 1, 1, 1);
 }
 
@@ -178,8 +179,11 @@ Value clipped(const Value& y) {
 }
 
 TEST(CpuAnchors, AnOutlierReachesOnlyItsOwnWindows) {
-  for (const auto& [channels, groups, stride, side] :
-       {std::array<int64_t, 4>{32, 1, 1, 13}, {48, 1, 2, 24}, {64, 1, 1, 2}, {8, 4, 1, 5}}) {
+  for (const auto& [channels, groups, stride, side] : {std::array<int64_t, 4>{32, 1, 1, 13},
+                                                       {48, 1, 2, 24},
+                                                       {64, 1, 1, 2},
+                                                       {8, 4, 1, 5},
+                                                       {32, 8, 1, 16}}) {
     const Value x = input(0, DType::F32, {side == 2 ? 12 : 1, side, side, channels});
     const Value y = conv(x, random_constant({channels, 3, 3, channels / groups}, 1),
                          {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});

@@ -292,6 +292,27 @@ TEST(CpuExpressions, SoftmaxTakesSeveralPasses) {
   }
 }
 
+TEST(CpuExpressions, SoftmaxOfWholeRowsKeepsMasksAndNanToTheirRows) {
+  for (const auto& [rows, columns] : {std::pair{1, 64}, {2, 65}, {9, 80}, {40, 137}, {7, 9000}}) {
+    const Value x = input(0, DType::F32, {rows, columns});
+    const Value shifted = x - reduce(ReduceOp::Max, x, {1});
+    const Value powers = unary(Exp, shifted);
+    const Value total = reduce(ReduceOp::Sum, powers, {1});
+    const Tensor scores = random_tensor(DType::F32, {rows, columns}, 1);
+    const std::span<float> values = scores.values<float>();
+    for (float& value : values) value *= 30;
+    values[1] = -INFINITY;
+    if (rows > 6) {
+      values[2 * columns - 1] = NAN;
+      values[3 * columns] = INFINITY;
+      std::ranges::fill(values.subspan(5 * columns, columns), -INFINITY);
+    }
+    for (const Value& result : {powers * (scalar(1) / total), shifted - unary(Log, total)}) {
+      EXPECT_TRUE(matches_reference({{x}, {result}}, {scores}, 1e-6)) << columns;
+    }
+  }
+}
+
 TEST(CpuExpressions, MovesElementsAcrossManyTiles) {
   for (const DType dtype : {DType::F32, DType::U8, DType::I64}) {
     const Value x = input(0, dtype, {3, 67, 131});

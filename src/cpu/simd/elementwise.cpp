@@ -425,10 +425,6 @@ bool overlaps_any(const float* box, const float* others, int64_t stride, int64_t
   return false;
 }
 
-HWY_INLINE Vector softmax_weight(Vector score, Vector maximum) {
-  return exp2_bounded(at_least((score - maximum) * splat(kLog2E), splat(-127)));
-}
-
 /// Rows must have room for whole vectors. A NaN score may miss the maximum, but reaches the sum.
 void softmax(float* scores, int64_t stride, int64_t rows, int64_t columns, float* maxima,
              float* sums, float* factors) {

@@ -361,9 +361,9 @@ HWY_INLINE Vector hard_swish(Vector a, Vector b, Vector c) {
 HWY_INLINE Vector leaky(Vector a, Vector b) { return hn::IfThenElse(a < splat(0), a * b, a); }
 HWY_INLINE Vector subtract_multiply(Vector a, Vector b, Vector c) { return (a - b) * c; }
 HWY_INLINE Vector subtract_both(Vector a, Vector b, Vector c) { return a - b - c; }
-/// Passes exp(x - centre) to `use(column, first, second)` for pairs of vectors, as far as they fit
-/// and need no slower form, and gives that column. A softmax has the time to fetch the next tile's
-/// rows of x and of its destination.
+/// Passes exp(x - centre) to `use(column, vector)` for pairs of vectors, as far as they fit and
+/// need no slower form, and gives that column. A softmax has the time to fetch the next tile's rows
+/// of x and of its destination.
 template <class Use>
 HWY_INLINE int64_t for_moderate_exps(const View* operands, int64_t r, int64_t rows, int64_t columns,
                                      const Use& use) {
@@ -384,14 +384,10 @@ HWY_INLINE int64_t for_moderate_exps(const View* operands, int64_t r, int64_t ro
     if (HWY_UNLIKELY(
             !hn::AllTrue(kFloats, hn::And(is_moderate_power(first), is_moderate_power(second)))))
       break;
-    use(c, moderate_exp(first), moderate_exp(second));
+    use(c, moderate_exp(first));
+    use(c + kLanes, moderate_exp(second));
   }
   return c;
-}
-
-HWY_INLINE void store_both(Vector first, Vector second, float* to) {
-  store(first, to);
-  store(second, to + kLanes);
 }
 
 HWY_INLINE Vector subtract_exp(Vector a, Vector b) { return exp(a - b); }
@@ -399,9 +395,9 @@ HWY_INLINE Vector subtract_exp(Vector a, Vector b) { return exp(a - b); }
 bool subtract_exp_rows(const View* operands, const View& result, int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; ++r) {
     auto* out = result.row<float>(r);
-    int64_t c = for_moderate_exps(operands, r, rows, columns,
-                                  [out](int64_t at, Vector first, Vector second)
-                                      HWY_ATTR { store_both(first, second, out + at); });
+    int64_t c =
+        for_moderate_exps(operands, r, rows, columns,
+                          [out](int64_t at, Vector power) HWY_ATTR { store(power, out + at); });
     if (c == columns) continue;
     c = std::max<int64_t>(0, std::min(c, columns - kLanes));
     map_row<subtract_exp, F32>(out + c, columns - c, Dense<F32>({operands[0].row<float>(r) + c}, 0),
@@ -410,30 +406,21 @@ bool subtract_exp_rows(const View* operands, const View& result, int64_t rows, i
   return false;
 }
 
-template <bool kStores>
 void sum_exps(const View* operands, float* results, int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; ++r) {
-    float* out = kStores ? operands[3].row<float>(r) : nullptr;
     Vector sum = splat(0);
     int64_t c = for_moderate_exps(operands, r, rows, columns,
-                                  [&](int64_t at, Vector first, Vector second) HWY_ATTR {
-                                    sum = sum + (first + second);
-                                    if (kStores) store_both(first, second, out + at);
-                                  });
+                                  [&](int64_t, Vector power) HWY_ATTR { sum = sum + power; });
     for (const Splat<F32> centre(operands[1], r); c < columns; c += kLanes) {
-      const int64_t count = std::min(kLanes, columns - c);
-      const float* x = operands[0].row<const float>(r) + c;
-      const Vector power =
-          exp((count == kLanes ? load(x) : hn::LoadN(kFloats, x, count)) - centre.value);
-      sum = sum + hn::IfThenElseZero(hn::FirstN(kFloats, count), power);
-      if (kStores)
-        count == kLanes ? store(power, out + c) : hn::StoreN(power, kFloats, out + c, count);
+      const Vector x = hn::LoadN(kFloats, operands[0].row<const float>(r) + c, columns - c);
+      sum = sum + hn::IfThenElseZero(hn::FirstN(kFloats, std::min(kLanes, columns - c)),
+                                     exp(x - centre.value));
     }
     results[r] += hn::ReduceSum(kFloats, sum);
   }
 }
 
-FoldFunction sum_exps_for_target(bool stores) { return stores ? sum_exps<true> : sum_exps<false>; }
+FoldFunction sum_exps_for_target() { return sum_exps; }
 
 HWY_INLINE Vector blend2(Vector a, Vector b, Vector c, Vector d) { return hn::MulAdd(a, b, c * d); }
 HWY_INLINE Vector blend4(Vector a, Vector b, Vector c, Vector d, Vector e, Vector f, Vector g,
@@ -505,9 +492,7 @@ HWY_EXPORT(fused_for_target);
 MapFunction find_map(Fused op) { return HWY_DYNAMIC_DISPATCH(fused_for_target)(op); }
 
 HWY_EXPORT(sum_exps_for_target);
-FoldFunction find_sum_of_exps(bool stores) {
-  return HWY_DYNAMIC_DISPATCH(sum_exps_for_target)(stores);
-}
+FoldFunction find_sum_of_exps() { return HWY_DYNAMIC_DISPATCH(sum_exps_for_target)(); }
 
 HWY_EXPORT(dequantize_for_target);
 MapFunction find_dequantize(DType from) {

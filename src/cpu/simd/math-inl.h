@@ -94,6 +94,11 @@ HWY_INLINE Vector exp2_bounded(Vector x) {
   return exp2_fraction(x - (shifted - splat(kShifter))) * power_of_two(shifted);
 }
 
+/// e^(score - maximum), or zero where that would be subnormal.
+HWY_INLINE Vector softmax_weight(Vector score, Vector maximum) {
+  return exp2_bounded(at_least((score - maximum) * splat(kLog2E), splat(-127)));
+}
+
 /// 2^x within 2e-4, which is a twentieth of BF16's rounding.
 HWY_INLINE Vector rough_exp2(Vector x) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3

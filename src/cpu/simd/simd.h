@@ -57,9 +57,11 @@ MapFunction find_quantize(bool divides);
 /// Combines the first operand into running results.
 using FoldFunction = void (*)(const View* operands, float* results, int64_t rows, int64_t columns);
 
-/// Adds up each row's exp(a - b), where b is a splat. It prefetches c, and may store the
-/// exponentials in d.
-FoldFunction find_sum_of_exps(bool stores);
+/// Adds up each row's exp(a - b), where b is a splat. It prefetches c.
+FoldFunction find_sum_of_exps();
+
+/// The softmax of each row of a, or its logarithm. Rows have at least a vector.
+MapFunction find_softmax(bool logarithm);
 
 /// Which elements of a tile meet in one result.
 enum class Fold : uint8_t { EachRow, EachColumn, EachElement };
