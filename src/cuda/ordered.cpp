@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <ranges>
 
 #include "cuda/source.h"
@@ -50,18 +51,24 @@ Kernel generate(const Problem& problem) {
   const int64_t length = node.shape.back().hint();
   int threads = length <= 64 ? 32 : length <= 256 ? 256 : 1024;
   std::string function = "suppress";
+  int64_t parts = 1;
   if (const auto* sort = node.as<prim::ArgSort>()) {
     function = fmt::format("arg_sort<{}>", sort->descending);
     buffers += ", " + source.integer(leading_elements_read(problem.schedule, opaque.result,
                                                            node.shape.back()));
     if (length <= 1024) threads = std::min(threads, 256);
+    if (node.inputs[0]->dtype == DType::Bool) {
+      function = fmt::format("sort_flags<{}>", sort->descending);
+      parts = std::clamp<int64_t>(length / 4096, 1, 64);
+      buffers += ", " + source.integer(parts);
+    }
   } else if (const auto* scan = node.as<prim::Scan>()) {
     function = fmt::format("scan<reduction::{}<{}>>", name_of(scan->op), type_name(node.dtype));
     threads = length <= 1024 ? 32 : length <= 65536 ? 256 : 1024;
   }
   return finish(source,
                 fmt::format("{}({}, {})", function, buffers, source.integer(node.shape.back())),
-                ir::product({node.shape.begin(), node.shape.end() - 1}), threads);
+                ir::product({node.shape.begin(), node.shape.end() - 1}) * parts, threads);
 }
 
 }  // namespace

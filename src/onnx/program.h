@@ -57,9 +57,10 @@ struct Step {
   /// The inputs that are sizes, or that it computes one from. See `onnx/sizes.h`.
   std::vector<Variable> size_inputs;
   bool computes_size = false;
-  /// Of a Loop: several rounds as one graph, from (their number, the first one's, carried..) to
-  /// (the next one's number, each one's condition, the floats carried between them, carried..,
-  /// scanned..). Those floats are outputs so that sums over many rounds are not stored narrower.
+  /// Of a Loop: several rounds as one graph, from (their number and a flag, the first one's number,
+  /// carried..) to (each one's condition, the floats carried between them, carried.., scanned..,
+  /// the next one's number). The flag asks for those floats, which as outputs are never stored
+  /// narrower, so that sums over many rounds stay accurate.
   std::shared_ptr<const Block> batch;
   /// Of a Loop: for each carried tensor, whether the body does nothing with it but append rows.
   std::vector<bool> only_grows;

@@ -197,7 +197,8 @@ Program::Program(std::shared_ptr<const onnx::Importer> importer,
       options_(std::move(options)),
       stages_(
           importer_, importer_->model().graph.inputs, backend_,
-          [this](const ir::Graph& graph, ir::Bindings hints) { return compile(graph, hints); }) {
+          [this](const ir::Graph& graph, ir::Bindings hints) { return compile(graph, hints); },
+          types_.may_use(DType::F16) || types_.may_use(DType::BF16)) {
   if (options_.disabled_ops.empty()) return;
   partition_ = std::make_unique<Partition>(importer_->model(), backend_, types_, options_);
 }

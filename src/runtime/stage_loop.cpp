@@ -173,7 +173,8 @@ class LoopRun {
     if (const std::scoped_lock lock(shared.mutex); shared.unusable_batches.contains(&batch)) {
       return std::nullopt;
     }
-    std::vector<Slot> inputs = {batch_size_, counter_ ? *counter_ : run_.stored(number(round_))};
+    std::vector<Slot> inputs = {batch_settings_,
+                                counter_ ? *counter_ : run_.stored(number(round_))};
     for (const Slot& slot : state_) {
       inputs.push_back(slot.kind == Kind::Integers ? run_.stored(slot) : slot);
     }
@@ -198,7 +199,7 @@ class LoopRun {
     int64_t due = kBatchRounds;
     if (!is_counted_) {
       try {
-        const Slot conditions = run_.integers(outputs[1]);
+        const Slot conditions = run_.integers(outputs[0]);
         const auto end = std::ranges::find(conditions.numbers(), 0);
         goes_on_ = end == conditions.numbers().end();
         if (!goes_on_) due = end - conditions.numbers().begin() + 1;
@@ -210,8 +211,8 @@ class LoopRun {
       for (int64_t i = 0; i < due; ++i) run_round();
       return true;
     }
-    advance(std::span(outputs).subspan(3), kBatchRounds, /*are_stacked=*/true);
-    counter_ = outputs[0];
+    advance(std::span(outputs).subspan(2, rows_.size()), kBatchRounds, /*are_stacked=*/true);
+    counter_ = outputs.back();
     has_given_up_batches_ = false;
     return true;
   }
@@ -349,8 +350,8 @@ class LoopRun {
   const onnx::Step& step_;
   const onnx::LoopLayout layout_;
   const Slot yes_ = Slot::of_constant(ElementType::Bool, ir::scalar(1, DType::Bool));
-  const Slot batch_size_ =
-      Slot::of_constant(ElementType::I64, ir::scalar(kBatchRounds, DType::I64));
+  const Slot batch_settings_ = Slot::of_constant(
+      ElementType::I64, ir::dims({kBatchRounds, run_.shared_.stores_narrow ? 1 : 0}, {2}));
 
   int64_t round_ = 0;
   bool goes_on_ = true;

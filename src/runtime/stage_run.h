@@ -17,6 +17,8 @@ struct StageResources {
   std::vector<onnx::ValueInfo> inputs;
   std::shared_ptr<plan::Backend> backend;
   StagedRunner::Compiler compile;
+  /// Whether a stage may store floats in fewer than 32 bits.
+  bool stores_narrow = true;
   /// Whether a loop runs several rounds before it learns if they were all due.
   bool looks_ahead = false;
 

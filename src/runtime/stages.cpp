@@ -10,9 +10,11 @@ namespace ingot::runtime {
 
 StagedRunner::StagedRunner(std::shared_ptr<const onnx::Importer> importer,
                            std::vector<onnx::ValueInfo> inputs,
-                           std::shared_ptr<plan::Backend> backend, Compiler compile)
+                           std::shared_ptr<plan::Backend> backend, Compiler compile,
+                           bool stores_narrow)
     : shared_(std::make_unique<StageResources>(std::move(importer), std::move(inputs),
-                                               std::move(backend), std::move(compile))) {
+                                               std::move(backend), std::move(compile),
+                                               stores_narrow)) {
   // A wait costs the CPU nothing.
   shared_->looks_ahead =
       shared_->backend->device() != Device() || is_switched_on("INGOT_LOOK_AHEAD");

@@ -26,8 +26,9 @@ class StagedRunner {
                                                                          ir::Bindings hints)>;
 
   /// `inputs` describes the model's inputs. Only their free axes become symbols.
+  /// `stores_narrow` says whether the compiler may store floats in fewer than 32 bits.
   StagedRunner(std::shared_ptr<const onnx::Importer> importer, std::vector<onnx::ValueInfo> inputs,
-               std::shared_ptr<plan::Backend> backend, Compiler compile);
+               std::shared_ptr<plan::Backend> backend, Compiler compile, bool stores_narrow);
   ~StagedRunner();
 
   struct Result {

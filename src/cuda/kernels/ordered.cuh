@@ -150,49 +150,54 @@ DEVICE void sort_leading(i64* result, KeyAt key_at, u32 length, u32 wanted) {
   for (u32 i = threadIdx.x; i < wanted; i += kThreads) result[i] = u32(keys[i]);
 }
 
-/// Lists the positions of the first `wanted` flags that have this value, and gives their count.
-/// Each warp counts those of a stretch, and then lists them after the earlier warps' ones.
-DEVICE Index find_flags(bool value, const bool* flags, Index length, i64* positions, Index wanted) {
-  constexpr int kAtOnce = 8;
-  __shared__ Index counts[kThreads / 32];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const i64 stretch = (i64{length} + kThreads - 1) / kThreads * 32;
-  const i64 begin = warp * stretch, end = least(begin + stretch, i64{length});
-  const auto for_each_ballot = [&](auto use) {
-    for (i64 first = begin; first < end; first += 32 * kAtOnce) {
-      bool matches[kAtOnce];
-      FOR(i, kAtOnce) {
-        const i64 at = first + 32 * i + lane;
-        matches[i] = flags[least(at, end - 1)] == value && at < end;
-      }
-      FOR(i, kAtOnce) use(first + 32 * i + lane, __ballot_sync(~0u, matches[i]));
-    }
-  };
-  Index own = 0;
-  for_each_ballot([&](i64, u32 ballot) { own += __popc(ballot); });
+/// How many flags in [begin, end) are set. For the whole block.
+DEVICE Index count_flags(const u8* begin, const u8* end) {
+  __shared__ u64 total;
   __syncthreads();
-  if (lane == 0) counts[warp] = own;
+  if (threadIdx.x == 0) total = 0;
   __syncthreads();
-  Index before = 0, total = 0;
-  for (int other = 0; other < kThreads / 32; ++other) {
-    if (other == warp) before = total;
-    total += counts[other];
+  const i64 head = least<i64>(-reinterpret_cast<u64>(begin) % 16, end - begin);
+  const i64 packs = (end - begin - head) / 16;
+  const u8* tail = begin + head + 16 * packs;
+  u64 own =
+      (threadIdx.x < head && begin[threadIdx.x]) + (threadIdx.x < end - tail && tail[threadIdx.x]);
+  _Pragma("unroll 8") for (i64 i = threadIdx.x; i < packs; i += kThreads) {
+    const Pack<u32, 4> words = load_pack<4>(reinterpret_cast<const u32*>(begin + head) + 4 * i);
+    u32 bits = 0;
+    FOR(j, 4) bits |= __vsetne4(words.v[j], 0) << j;
+    own += __popc(bits);
   }
-  for_each_ballot([&](i64 at, u32 ballot) {
-    const Index rank = before + __popc(ballot & ((1u << lane) - 1));
-    if ((ballot >> lane & 1) != 0 && rank < wanted) positions[rank] = at;
-    before += __popc(ballot);
-  });
-  return least(total, wanted);
+  FOR(step, 5) own += __shfl_xor_sync(~0u, own, 1 << step);
+  if (threadIdx.x % 32 == 0) atomicAdd(&total, own);
+  __syncthreads();
+  return total;
 }
 
+/// An ArgSort of flags, in which `parts` blocks share a row. Each counts the whole row for itself.
 template <bool kDescending>
-DEVICE void arg_sort(i64* result, const bool* x, Index wanted, Index length) {
-  result += blockIdx.x * length;
-  x += blockIdx.x * length;
-  wanted = least(wanted, length);
-  const Index found = find_flags(kDescending, x, length, result, wanted);
-  if (found < wanted) find_flags(!kDescending, x, length, result + found, wanted - found);
+DEVICE void sort_flags(i64* result, const bool* flags, Index wanted, Index parts, Index length) {
+  __shared__ u32 counts[32];
+  result += blockIdx.x / parts * length;
+  const u8* x = reinterpret_cast<const u8*>(flags) + blockIdx.x / parts * length;
+  const i64 begin = i64{length} * (blockIdx.x % parts) / parts;
+  const i64 end = i64{length} * (blockIdx.x % parts + 1) / parts;
+  Index set_before = count_flags(x, x + begin);
+  const Index all_set = set_before + count_flags(x + begin, x + length);
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  for (i64 at = begin + threadIdx.x; at - threadIdx.x < end; at += kThreads) {
+    const bool is_set = at < end && x[at];
+    const u32 ballot = __ballot_sync(~0u, is_set);
+    __syncthreads();
+    if (lane == 0) counts[warp] = __popc(ballot);
+    __syncthreads();
+    const u32 share = lane < kThreads / 32 ? counts[lane] : 0;
+    const Index rank = set_before + __reduce_add_sync(~0u, lane < warp ? share : 0) +
+                       __popc(ballot & ((1u << lane) - 1));
+    set_before += __reduce_add_sync(~0u, share);
+    const i64 place = is_set ? rank + (kDescending ? 0 : length - all_set)
+                             : at - rank + (kDescending ? all_set : 0);
+    if (at < end && place < wanted) result[place] = at;
+  }
 }
 
 /// One block a row, of which only the first `wanted` positions need be right.

@@ -143,7 +143,9 @@ Outputs loop(Op& op) {
 
 /// See `Step::batch`.
 Outputs loop_batch(Op& op) {
-  const int64_t size = op.dim(0).specialize();
+  const Shape settings = op.dims(0);
+  const int64_t size = settings.at(0).specialize();
+  const bool gives_between = settings.at(1) != 0;
   Unrolled unrolled(op);
   std::vector<Value> conditions;
   std::vector<Item> between;
@@ -151,14 +153,15 @@ Outputs loop_batch(Op& op) {
     const Value condition = unrolled.add(op[1] + number(i));
     if (!condition) fail("a condition must be a single number");
     conditions.push_back(reshape(cast(condition, DType::Bool), {}));
-    for (size_t k = 0; k < unrolled.state().size(); ++k) {
+    for (size_t k = 0; gives_between && k < unrolled.state().size(); ++k) {
       const Item& item = unrolled.state()[k];
       if (!op.step().only_grows[k] && item.tensor && is_float(item.tensor->dtype))
         between.push_back(item);
     }
   }
   std::vector<Item> results = unrolled.results();
-  results.insert(results.begin(), {op[1] + number(size), stack(conditions, 0), Item(between)});
+  results.insert(results.begin(), {stack(conditions, 0), Item(between)});
+  results.emplace_back(op[1] + number(size));
   return results;
 }
 
