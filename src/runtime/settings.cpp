@@ -2,13 +2,12 @@
 
 #include <ingot/error.h>
 
-#include <nlohmann/json.hpp>
-
 #include "runtime/tensors.h"
+#include "support/checked_json.h"
 
 namespace ingot {
 
-using Json = nlohmann::json;
+using Json = CheckedJson;
 
 static void to_json(Json& json, Precision precision) { json = name_of(precision); }
 static void from_json(const Json& json, Precision& precision) {

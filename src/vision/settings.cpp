@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "support/checked_json.h"
 #include "support/mapped_file.h"
 #include "vision/files.h"
 #include "vision/hugging_face.h"
@@ -22,7 +22,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, mean, std, scale, bgr,
 
 namespace {
 
-using nlohmann::json;
+using Json = CheckedJson;
 
 constexpr std::array kImagenetMean{0.485F, 0.456F, 0.406F};
 constexpr std::array kImagenetStd{0.229F, 0.224F, 0.225F};
@@ -84,8 +84,8 @@ std::vector<std::string> labels_of_lines(std::string_view text) {
           "line {} is blank; remove it, or write - if it stands for a class with no name", i + 1));
     }
     try {
-      static_cast<void>(json(labels[i]).dump());
-    } catch (const json::type_error&) {
+      static_cast<void>(Json(labels[i]).dump());
+    } catch (const Json::type_error&) {
       throw ModelError(fmt::format("line {} is not UTF-8 text; save the file as UTF-8", i + 1));
     }
   }
@@ -156,7 +156,7 @@ std::string resolve_settings(const VisionOptions& options) {
       }
     });
   }
-  return json(settings).dump(-1, ' ', false, json::error_handler_t::replace);
+  return Json(settings).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void check_labels(const Settings& settings, int64_t classes, std::string_view source) {
@@ -169,11 +169,10 @@ void check_labels(const Settings& settings, int64_t classes, std::string_view so
 
 Settings parse_settings(std::string_view text) {
   try {
-    Settings settings = text.empty() ? Settings{} : json::parse(text).get<Settings>();
+    Settings settings = text.empty() ? Settings{} : Json::parse(text).get<Settings>();
     if (fault_of(settings).empty()) return settings;
-    throw ModelError(
-        fmt::format("the engine's picture settings are damaged: {}", fault_of(settings)));
-  } catch (const json::exception& error) {
+    throw ModelError(std::string(fault_of(settings)));
+  } catch (const std::exception& error) {
     throw ModelError(fmt::format("the engine's picture settings are damaged: {}", error.what()));
   }
 }

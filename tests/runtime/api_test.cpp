@@ -55,6 +55,18 @@ TEST(Api, SettingsThatDoNotSuitTheGraphAreRefused) {
   }
 }
 
+TEST(Api, SettingsWhoseNumbersDoNotFitAreRefused) {
+  const std::string sound = runtime::to_json(runtime::Settings{.optimization_level = 3});
+  const std::string key = "\"optimization_level\":";
+  const auto level_from = [&](const std::string& number) {
+    const size_t place = sound.find(key) + key.size();
+    return runtime::parse_settings(std::string(sound).replace(place, 1, number)).optimization_level;
+  };
+  EXPECT_EQ(level_from("5"), 5);
+  for (const char* number : {"1e32", "2.5", "4294967299", "-4294967299"})
+    EXPECT_THROW(level_from(number), ModelError) << number;
+}
+
 TEST(Api, EnqueuesIntoTheCallersMemory) {
   const Engine engine = build_on_cpu(test::row_sums());
   Context context = engine.context();
