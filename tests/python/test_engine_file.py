@@ -50,6 +50,39 @@ def test_narrow_weights_are_stored_narrow():
     assert size(precision="fp16") < 0.52 * size() < pinned < 0.7 * size()
 
 
+def weight_in(place):
+    """A product whose weight is a node, is read from both branches of an If, or lies in them."""
+    weight = onnx.numpy_helper.from_array(noise(256, 256) / 16, "w")
+    branch = "g () => (float[4,256] {0}) {{ {0} = MatMul(x, w) }}"
+    branches = f"then_branch={branch.format('a')}, else_branch={branch.format('b')}"
+    body = "y = MatMul(x, w)" if place == "node" else f"y = If<{branches}>(c)"
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]>'
+        f"m (float[4,256] x, bool c) => (float[4,256] y) {{ {body} }}"
+    )
+    if place == "node":
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=weight))
+    elif place == "outside":
+        model.graph.initializer.append(weight)
+    else:
+        for attribute in model.graph.node[0].attribute:
+            attribute.g.initializer.append(weight)
+    return model
+
+
+@pytest.mark.parametrize("place", ["node", "outside", "inside"])
+def test_weights_in_nodes_and_branches_are_stored_narrow(tmp_path, device, place):
+    model = weight_in(place)
+    engine = ingot.build(model, device="cpu", precision="fp16")
+    assert len(engine.serialize()) < 0.52 * model.ByteSize()
+    onnx.checker.check_model(stored_model(engine, tmp_path))
+    for condition in (True, False):
+        feeds = {"x": noise(4, 256), "c": np.array(condition)}
+        assert_right(ingot.load(engine.serialize(), device).run(feeds), model, feeds)
+    wide = ingot.build(model, device="cpu", precision="fp16", layer_precision={"y": "fp32"})
+    assert len(wide.serialize()) > model.ByteSize()
+
+
 def test_file_holds_a_valid_onnx_model(tmp_path):
     model = stored_model(ingot.build(MODEL, device="cpu", precision="fp16"), tmp_path)
     onnx.checker.check_model(model)
