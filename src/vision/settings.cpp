@@ -101,8 +101,8 @@ std::string_view fault_of(const Settings& settings) {
   if (!usable(settings.scale)) return "scale must be finite and not zero";
   if (settings.crop_share < 0.1 || settings.crop_share > 1)
     return "a crop must keep from 0.1 to all of the resized picture";
-  if (std::min({settings.height, settings.width, settings.short_side, settings.long_side,
-                settings.multiple - 1}) < 0)
+  if (std::min({settings.height, settings.width, settings.short_side, settings.long_side}) < 0 ||
+      settings.multiple < 1)
     return "sizes must be positive";
   if (settings.resize > Resize::None || settings.filter.interpolation > Interpolation::Nearest)
     return "the way to resize is unknown";
