@@ -106,6 +106,19 @@ class Selector {
     return instruction;
   }
 
+  ValueId load(const Expr& expr) {
+    const ValueId stored = add(access(Kind::Load, expr.access, expr.shift(), expr.condition()));
+    if (code_[stored].dtype != DType::Bool) return cast(stored, expr.dtype);
+    // Any byte but zero means true: Pillow's masks hold 255.
+    return cast(map(ScalarOp::Cast, DType::Bool, {&stored, 1}), expr.dtype);
+  }
+
+  /// A Bool as it lies in memory, which will do for logic.
+  ValueId any_truth(ExprId id) const {
+    const bool is_loaded = exprs_[id].kind == Expr::Kind::Load && exprs_[id].dtype == DType::Bool;
+    return is_loaded ? code_[values_[id]].operands[0] : values_[id];
+  }
+
   ValueId position(int axis) {
     std::vector<int64_t> strides(tiling_.extents.size());
     strides[axis] = 1;
@@ -413,7 +426,10 @@ class Selector {
     if (const ValueId value = fuse(id); value != kNoValue) return value;
     if (expr.op == ScalarOp::Cast) return cast(values_[expr.args[0]], expr.dtype);
     std::vector<ValueId> operands(ir::arity(expr.op));
-    for (size_t i = 0; i < operands.size(); ++i) operands[i] = values_[expr.args[i]];
+    const bool is_logic =
+        expr.op == ScalarOp::And || expr.op == ScalarOp::Or || expr.op == ScalarOp::Xor;
+    for (size_t i = 0; i < operands.size(); ++i)
+      operands[i] = is_logic ? any_truth(expr.args[i]) : values_[expr.args[i]];
     return map(expr.op, expr.dtype, operands);
   }
 
@@ -428,8 +444,7 @@ class Selector {
       case Expr::Kind::Position:
         return position(expr.axis);
       case Expr::Kind::Load:
-        return cast(add(access(Kind::Load, expr.access, expr.shift(), expr.condition())),
-                    expr.dtype);
+        return load(expr);
       case Expr::Kind::Map:
         return translate_map(id);
       case Expr::Kind::Reduce:

@@ -36,6 +36,12 @@ std::string literal(const Expr& expr) {
                      std::bit_cast<uint32_t>(static_cast<float>(expr.real)));
 }
 
+/// A Bool is read as a byte, since any but zero means true: Pillow's masks hold 255.
+DType loaded_type(const Problem& problem, const Expr& load) {
+  const DType dtype = problem.buffer(load.access.buffer).dtype;
+  return dtype == DType::Bool ? DType::U8 : dtype;
+}
+
 }  // namespace
 
 int largest_divisor(const Dim& extent, int most) {
@@ -149,10 +155,14 @@ bool Site::is_packed(ExprId id) const {
 std::string Site::type_of(ExprId id) const {
   const Expr& expr = group_.exprs[id];
   const std::string_view element =
-      type_name(expr.kind == Expr::Kind::Load ? source_.problem().buffer(expr.access.buffer).dtype
-                                              : expr.dtype);
+      type_name(expr.kind == Expr::Kind::Load ? loaded_type(source_.problem(), expr) : expr.dtype);
   if (!is_vector(id)) return std::string(element);
   return fmt::format("{}<{}, {}>", is_packed(id) ? "Pack" : "Lanes", element, lanes_.count);
+}
+
+std::string Site::load_address(const Expr& load, bool of_lane) {
+  return fmt::format("(const {}*)({})", type_name(loaded_type(source_.problem(), load)),
+                     address(load.access, load.shift(), of_lane));
 }
 
 std::string Site::name_of(ExprId id) const {
@@ -240,7 +250,7 @@ std::string Site::formula(ExprId id) {
     case Expr::Kind::Position:
       return coordinate(expr.axis);
     case Expr::Kind::Load:
-      return fmt::format("*({})", address(expr.access, expr.shift(), true));
+      return fmt::format("*({})", load_address(expr, true));
     default:
       return operation(id);
   }
@@ -269,7 +279,7 @@ void Site::evaluate(ExprId id) {
            lane_of(expr.args[2]));
   } else if (is_packed(id)) {
     append(code_, "{}{} = load_pack<{}>({});", guard, name, lanes_.count,
-           address(expr.access, expr.shift(), false));
+           load_address(expr, false));
   } else {
     append(code_, "FOR(l, {}) {}{}.v[l] = {};", lanes_.count, guard, name, formula(id));
   }

@@ -56,6 +56,7 @@ class Site {
   bool is_contiguous(const plan::Access& access, plan::ExprId shift) const;
 
   std::string address(const plan::Access& access, plan::ExprId shift, bool of_lane);
+  std::string load_address(const plan::Expr& load, bool of_lane);
 
   std::string formula(plan::ExprId id);
   std::string operation(plan::ExprId id) const;

@@ -372,3 +372,25 @@ def test_a_thousand_tensors_that_are_live_at_once():
         slim=np.eye(40, 8, dtype=np.float32),
     )
     check(model, {"a0": noise(3, 8)}, tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Cast<to=1>(mask)",
+        "y = Cast<to=7>(mask)",
+        "y = Xor(mask, other)",
+        "y = And(mask, other)",
+        "y = Equal(mask, other)",
+        "y = NonZero(mask)",
+        "t = Transpose(mask) y = Cast<to=10>(t)",
+    ],
+)
+def test_any_byte_but_zero_is_true(body):
+    model = parse(f"g (bool[37, 200] mask, bool[37, 200] other) => (y) {{ {body} }}")
+    engine = build(model)
+    mask, other = noise(37, 200) > 0, noise(37, 200, seed=1) > 0
+    expected = engine.run({"mask": mask, "other": other})["y"]
+    for byte in (255, 2):  # The first is what Pillow's one-bit pictures hold.
+        loose = (mask * np.uint8(byte)).view(bool)
+        assert engine.run({"mask": loose, "other": other})["y"].tobytes() == expected.tobytes()

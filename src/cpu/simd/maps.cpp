@@ -71,9 +71,11 @@ struct Common {
 };
 
 using Flags = hn::Vec<hn::ScalableTag<uint8_t>>;
-HWY_INLINE Flags both(Flags a, Flags b) { return hn::And(a, b); }
-HWY_INLINE Flags either(Flags a, Flags b) { return hn::Or(a, b); }
-HWY_INLINE Flags differ(Flags a, Flags b) { return hn::Xor(a, b); }
+/// These take any byte but zero as true, and give 0 or 1.
+HWY_INLINE Flags holds(Flags a) { return hn::Min(a, hn::Set(hn::DFromV<Flags>(), 1)); }
+HWY_INLINE Flags both(Flags a, Flags b) { return holds(hn::Min(a, b)); }
+HWY_INLINE Flags either(Flags a, Flags b) { return holds(hn::Or(a, b)); }
+HWY_INLINE Flags differ(Flags a, Flags b) { return hn::Xor(holds(a), holds(b)); }
 HWY_INLINE Flags opposite(Flags a) { return hn::SaturatedSub(hn::Set(hn::DFromV<Flags>(), 1), a); }
 
 MapFunction find_logical(ScalarOp op) {
@@ -209,6 +211,8 @@ MapFunction find_cast(DType from, DType to) {
     if (to == DType::F8) return kUnary<to_f8, F32, Bytes<uint8_t>>;
     if (to == DType::U8) return kUnary<to_byte<uint8_t>, F32, Bytes<uint8_t>>;
     if (to == DType::I8) return kUnary<to_byte<int8_t>, F32, Bytes<int8_t>>;
+  } else if (to == DType::Bool && (from == DType::Bool || from == DType::U8 || from == DType::I8)) {
+    return kUnary<holds, Plain<uint8_t>>;
   } else if (to == DType::I32) {
     if (from == DType::I8) return kUnary<same_lanes<Ints>, Bytes<int8_t>, Plain<int32_t>>;
     if (from == DType::U8 || from == DType::Bool) {
