@@ -18,6 +18,8 @@ constexpr double kScalarCost = 1.2;
 constexpr double kFarCost = 4;  // Each element lies in a cache line of its own.
 constexpr double kRowCost = 3;
 
+constexpr int64_t kMostTileElements = 65536;
+
 std::vector<int> axes_between(int begin, int end) {
   std::vector<int> axes(end - begin);
   std::iota(axes.begin(), axes.end(), begin);
@@ -139,9 +141,9 @@ class TilingSearch {
 
   void fit(Tiling& tiling, int64_t growth, int64_t wanted_rows, bool whole_rows) const {
     const int64_t elements =
-        std::min(Program::kMaxColumns, growth * tile_elements(group_, tiling.columns));
+        std::min(kMostTileElements, growth * tile_elements(group_, tiling.columns));
     const int64_t columns = tiling.count(kColumns);
-    int64_t most_columns = elements / wanted_rows;
+    int64_t most_columns = std::min(Program::kMaxColumns, elements / wanted_rows);
     if (tiling.reduced == kRows) {
       // The threads can share nothing but the columns and the outer axes.
       const int64_t cuts = divide_up(binding_.threads_for(cycles()), tiling.count(kOuter));
@@ -283,6 +285,7 @@ class ExpressionStep final : public Step {
   }
 
   bool is_one_loop() const { return program_.is_one_loop(); }
+  int64_t tile_size() const { return program_.tiling().tile_rows * program_.tiling().tile_columns; }
 
   std::string name() const override {
     return fmt::format("tiles {}x{}", program_.tiling().tile_rows, program_.tiling().tile_columns);
@@ -301,13 +304,13 @@ class ExpressionStep final : public Step {
 }  // namespace
 
 std::unique_ptr<Step> make_expression_step(const Binding& binding) {
-  constexpr int64_t kGrowth = 8;
+  constexpr int64_t kFewestTiles = 4;  // For a thread.
   const TilingSearch search(binding);
   auto step = std::make_unique<ExpressionStep>(binding, search, 1);
   // Where nothing needs the cache, fewer tiles interrupt the streams from memory less often.
-  const bool is_large = search.elements() >= 4 * Program::kMaxColumns * binding.threads;
-  if (!is_large || !step->is_one_loop()) return step;
-  return std::make_unique<ExpressionStep>(binding, search, kGrowth);
+  const int64_t growth = search.elements() / (kFewestTiles * binding.threads * step->tile_size());
+  if (growth < 4 || !step->is_one_loop()) return step;
+  return std::make_unique<ExpressionStep>(binding, search, std::min<int64_t>(growth, 32));
 }
 
 }  // namespace ingot::cpu

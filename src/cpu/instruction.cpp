@@ -113,7 +113,7 @@ class Selector {
     return cast(map(ScalarOp::Cast, DType::Bool, {&stored, 1}), expr.dtype);
   }
 
-  /// A Bool as it lies in memory, which will do for logic.
+  /// A Bool as it lies in memory, which will do where it is only tested.
   ValueId any_truth(ExprId id) const {
     const bool is_loaded = exprs_[id].kind == Expr::Kind::Load && exprs_[id].dtype == DType::Bool;
     return is_loaded ? code_[values_[id]].operands[0] : values_[id];
@@ -428,8 +428,10 @@ class Selector {
     std::vector<ValueId> operands(ir::arity(expr.op));
     const bool is_logic =
         expr.op == ScalarOp::And || expr.op == ScalarOp::Or || expr.op == ScalarOp::Xor;
-    for (size_t i = 0; i < operands.size(); ++i)
-      operands[i] = is_logic ? any_truth(expr.args[i]) : values_[expr.args[i]];
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const bool is_tested = is_logic || (expr.op == ScalarOp::Select && i == 0);
+      operands[i] = is_tested ? any_truth(expr.args[i]) : values_[expr.args[i]];
+    }
     return map(expr.op, expr.dtype, operands);
   }
 

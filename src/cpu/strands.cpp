@@ -158,6 +158,7 @@ std::optional<Chain> find_strands(const Binding& binding,
                                   std::span<const std::optional<Weights>> weights) {
   if (binding.threads == 1 || !binding.group.as<plan::MatMul>()) return std::nullopt;
   const int64_t rows = binding(binding.group.extents[0]);
+  if (rows == 1) return std::nullopt;
   Independence independence(rows);
   size_t length = 0;
   int products = 0;

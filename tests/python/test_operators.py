@@ -16,7 +16,7 @@ def levels(dtype, *shape):
     return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, True)
 
 
-@pytest.mark.parametrize("length", [3, 40])
+@pytest.mark.parametrize("length", [3, 40, 140])
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(
     ("op", "gates", "attributes"),

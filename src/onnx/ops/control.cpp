@@ -120,7 +120,8 @@ class Unrolled {
 
 /// Unrolls a short loop. Any other runs from the host, where one compiled body serves all rounds.
 Outputs loop(Op& op) {
-  constexpr int64_t kMaxRounds = 32;
+  // A recurrent layer's round is two or three small kernels, and a line of text has up to 128.
+  const int64_t most_rounds = op.flag("of_recurrent_layer") ? 128 : 32;
   constexpr int64_t kMaxRoundsFromShapes = 1;  // Each count is compiled anew.
   constexpr size_t kMaxSteps = 5000;
   Unrolled unrolled(op);
@@ -129,13 +130,13 @@ Outputs loop(Op& op) {
   const bool serves_all_counts =
       op.lowering().is_stage() && op.lowering().derivations().is_general();
   if (rounds && !rounds->is_static() && serves_all_counts) throw NeedsHost{};
-  if (rounds && *rounds > (rounds->is_static() ? kMaxRounds : kMaxRoundsFromShapes))
+  if (rounds && *rounds > (rounds->is_static() ? most_rounds : kMaxRoundsFromShapes))
     throw NeedsHost{};
   const size_t step_limit = op.lowering().step_count() + kMaxSteps;
   Value condition = op.has(1) ? op.optional(1) : ir::scalar(1, DType::Bool);
   for (int64_t round = 0; (!rounds || round < *rounds) && known_or_hosted(op, condition) != 0;
        ++round) {
-    if (round == kMaxRounds || op.lowering().step_count() > step_limit) throw NeedsHost{};
+    if (round == most_rounds || op.lowering().step_count() > step_limit) throw NeedsHost{};
     condition = unrolled.add(number(round));
   }
   return unrolled.results();

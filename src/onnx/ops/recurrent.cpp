@@ -221,11 +221,12 @@ Function expand_layer(const Step& step) {
                      .inputs = undeclared(chained({round, condition, before})),
                      .outputs = undeclared(chained({condition, after, y}))};
     const auto results = names("result", 1 + states);
-    graph.nodes.push_back({"Loop",
-                           chained({length, {""}, initial}),
-                           results,
-                           {{"body", std::make_shared<const Graph>(body)}},
-                           "Loop"});
+    graph.nodes.push_back(
+        {"Loop",
+         chained({length, {""}, initial}),
+         results,
+         {{"body", std::make_shared<const Graph>(body)}, {"of_recurrent_layer", int64_t{1}}},
+         "Loop"});
     // The Loop gives the states first, and the layer gives them last.
     for (size_t i = 0; i < results.size(); ++i)
       parts[(i + 1) % results.size()].push_back(results[i]);
