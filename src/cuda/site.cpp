@@ -177,7 +177,7 @@ std::string Site::lane_of(ExprId id) const {
 }
 
 std::string Site::address(const plan::Access& access, ExprId shift, bool of_lane) {
-  std::string offset = source_.integer(access.offset);
+  std::string offset = source_.integer(access.offset - source_.base_of(access.buffer));
   for (int axis = 0; axis < std::ssize(access.strides); ++axis) {
     if (access.strides[axis].is(0)) continue;
     offset += fmt::format(" + {} * {}", of_lane ? coordinate(axis) : starts_[axis],

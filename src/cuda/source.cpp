@@ -46,8 +46,23 @@ Source::Source(const Problem& problem, bool generic) : problem_(problem), generi
 std::string Source::pointer(int buffer) {
   const auto [entry, is_new] =
       buffer_names_.try_emplace(buffer, fmt::format("b{}", buffer_names_.size()));
-  if (is_new) pointer(entry->second, problem_.buffer(buffer).dtype, {buffer});
+  if (is_new)
+    pointer(entry->second, problem_.buffer(buffer).dtype,
+            address_of(problem_, {buffer, base_of(buffer)}));
   return "p." + entry->second;
+}
+
+int64_t Source::base_of(int buffer) const {
+  std::optional<int64_t> lowest;
+  const auto note = [&](const plan::Access& access) {
+    if (access.buffer != buffer) return;
+    const int64_t offset =
+        access.offset.is_static() ? std::max<int64_t>(access.offset.hint(), 0) : 0;
+    lowest = std::min(lowest.value_or(offset), offset);
+  };
+  for (const plan::Expr& expr : problem_.group.exprs) note(expr.access);
+  for (const plan::Store& store : problem_.group.stores) note(store.access);
+  return lowest.value_or(0);
 }
 
 std::string Source::integer(const Dim& dim) {

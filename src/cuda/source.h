@@ -48,8 +48,11 @@ class Source {
   const Problem& problem() const { return problem_; }
   Kernel& kernel() { return kernel_; }
 
-  /// An expression for the start of a buffer.
+  /// An expression for the element of a buffer at its `base_of`.
   std::string pointer(int buffer);
+  /// The lowest offset at which the group's expressions and stores start in a buffer, if that is
+  /// plain, or else 0. Kernels that differ only in it, as a loop's rounds do, share a cubin.
+  int64_t base_of(int buffer) const;
   /// An expression of type `Index`.
   std::string integer(const Dim& dim);
 
