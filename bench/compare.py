@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import asdict, astuple, dataclass, field
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -83,6 +84,8 @@ class Comparison:
         if not (model.exists() and inputs.exists()):
             if self.args.skeletons:
                 skeleton.fill(self.args.skeletons / (result.case + skeleton.SUFFIX), model.parent)
+            elif self.args.torch_python == sys.executable and not find_spec("torch"):
+                raise RuntimeError(f"exporting {model} needs PyTorch: give --torch-python")
             else:
                 name, batch, size = split_case(result.case)
                 shape = ("--batch", batch, *(["--size", *size] if size else []))

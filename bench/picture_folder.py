@@ -155,6 +155,8 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="*", default=["500x375", "1920x1080"], metavar="WxH")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    if args.count <= FEW:
+        parser.error(f"--count must exceed {FEW}, the pictures that time starting up")
     with tempfile.TemporaryDirectory() as folder:
         engine = args.engine or Path(folder, "model.ingot")
         if not args.engine:
