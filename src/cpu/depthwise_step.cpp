@@ -18,10 +18,13 @@ class DepthwiseStep final : public BandedStep {
         epilogue_(binding, std::min(shape_.groups, kBlockChannels + 16), scratch_) {
     const simd::Contractions& simd = simd::contractions();
     const ConvShape::Axis& x = shape_.x;
-    kernel_ = x.dilation == 1 ? simd.depthwise(x.kernel, x.stride) : nullptr;
+    // Pixels that lie a dilation apart share their inputs as neighbours do without one.
+    const bool has_runs = x.dilation == 1 || (x.stride == 1 && x.output >= 5 * x.dilation);
+    kernel_ = has_runs ? simd.depthwise(x.kernel, x.stride) : nullptr;
     if (kernel_) {
+      spacing_ = x.dilation;
       for (int64_t i = 0; i < (kDepthwisePixels - 1) * x.stride + x.kernel; ++i)
-        reach_.push_back(i);
+        reach_.push_back(i * spacing_);
       filter_rows_ = shape_.taps() / x.kernel;
     } else {
       // Any filter is a column of single taps.
@@ -75,6 +78,12 @@ class DepthwiseStep final : public BandedStep {
                                     : shape_.groups * block / channel_blocks_ / 16 * 16;
   }
 
+  /// The kernel's calls interleave, `spacing_` at a time.
+  int64_t next_start(int64_t x) const {
+    return spacing_ > 1 && (x + 1) % spacing_ != 0 ? x + 1
+                                                   : x + 1 + (kDepthwisePixels - 1) * spacing_;
+  }
+
   void make_lines(Frame& frame, std::byte* scratch, Band lines, int64_t block,
                   bool looks_ahead) const {
     const int64_t channel = first_channel(block);
@@ -83,11 +92,12 @@ class DepthwiseStep final : public BandedStep {
     PixelEpilogue::Writer writer(epilogue_, frame, scratch, channel, channels);
     std::array<int64_t, kDepthwisePixels> rows;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
-      for (int64_t x = 0; x < shape_.x.output; x += kDepthwisePixels) {
+      for (int64_t x = 0; x < shape_.x.output; x = next_start(x)) {
         find_inputs(shape_.input.data(frame) + channel, line, x, inputs);
         for (int64_t p = 0; p < kDepthwisePixels; ++p) {
+          const int64_t column = x + p * spacing_;
           rows[p] =
-              x + p < shape_.x.output ? line * shape_.x.output + x + p : PixelEpilogue::kNoPixel;
+              column < shape_.x.output ? line * shape_.x.output + column : PixelEpilogue::kNoPixel;
         }
         simd::Lookahead lookahead;
         if (looks_ahead) {
@@ -149,6 +159,7 @@ class DepthwiseStep final : public BandedStep {
   PixelEpilogue epilogue_;
   simd::DepthwiseFunction kernel_;
   std::vector<int64_t> reach_;  // The pixels of one input line that the kernel takes, in order.
+  int64_t spacing_ = 1;         // Of the pixels that it makes.
   int64_t filter_rows_;
   size_t inputs_;
 };

@@ -19,6 +19,7 @@ constexpr double kFarCost = 4;  // Each element lies in a cache line of its own.
 constexpr double kRowCost = 3;
 
 constexpr int64_t kMostTileElements = 65536;
+constexpr int64_t kLongestTransposedRow = 512;
 
 std::vector<int> axes_between(int begin, int end) {
   std::vector<int> axes(end - begin);
@@ -173,8 +174,10 @@ class TilingSearch {
     const int64_t step = std::abs(map.step());
     if (step > 8) {
       const auto dense = std::ranges::find(strides, 1) - strides.begin();
-      const bool transposes =
-          is_plain && map.is_linear() && dense < rank() && (dense < kept_ || kept_ + 1 == rank());
+      // Long reduced rows leave a tile too few of them to transpose.
+      const bool is_flat = columns[0] == kept_ && count(kept_, rank()) > kLongestTransposedRow;
+      const bool transposes = is_plain && !is_flat && map.is_linear() && dense < rank() &&
+                              (dense < kept_ || kept_ + 1 == rank());
       return (transposes ? kTransposeCost : kFarCost) + by_run;
     }
     const double gathered =

@@ -25,7 +25,8 @@ bool Program::is_one_loop() const {
   const auto loops = [&](const Operation& operation) {
     const Instruction& instruction = code_[operation.value];
     if (!(instruction.varies & kColumns) || operation.stands) return false;
-    if (instruction.kind == Kind::Store) return operation.store == kNoValue;
+    if (instruction.kind == Kind::Store)
+      return operation.store == kNoValue || instruction.address.columns.step() != 1;
     return instruction.kind != Kind::Load || !instruction.has_plain_columns() ||
            instruction.address.columns.step() != 1;
   };

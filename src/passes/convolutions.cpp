@@ -104,6 +104,22 @@ Value fold_padding(const Value& node, const Rewriter& /*context*/) {
   return conv(padded->inputs[0], node->inputs[1], attributes);
 }
 
+Value frames_to_batch(const Value& node, const Rewriter& /*context*/) {
+  const auto* whole = node->as<prim::Conv>();
+  if (!whole || node->rank() != 5 || !node->inputs[1]->shape[1].is(1) || whole->strides[0] != 1 ||
+      whole->pads_before[0] != 0 || whole->pads_after[0] != 0) {
+    return nullptr;
+  }
+  prim::Conv flat = *whole;
+  for (auto* by_axis : {&flat.strides, &flat.dilations, &flat.pads_before, &flat.pads_after}) {
+    by_axis->erase(by_axis->begin());
+  }
+  const auto merged = [](const Value& x) {
+    return reshape(x, {x->shape[0] * x->shape[1], x->shape[2], x->shape[3], x->shape[4]});
+  };
+  return reshape(conv(merged(node->inputs[0]), merged(node->inputs[1]), flat), node->shape);
+}
+
 Value pointwise_conv_to_matmul(const Value& node, const Rewriter& /*context*/) {
   if (!is_tiled(node)) return nullptr;
   const Value& w = node->inputs[1];

@@ -49,6 +49,7 @@ constexpr Rule kFold[] = {
     {"output scale", fold_output_scale},
     {"slice of one part", slice_of_one_part},
     {"conv padding", fold_padding},
+    {"frames as a batch", frames_to_batch},
     {"constant projected apart", project_constant_apart},
 };
 

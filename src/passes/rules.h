@@ -38,6 +38,7 @@ RuleFunction sum_for_one_column;
 
 // convolutions.cpp
 RuleFunction fold_padding;
+RuleFunction frames_to_batch;
 RuleFunction pointwise_conv_to_matmul;
 RuleFunction patch_conv_to_matmul;
 RuleFunction transposed_conv_by_phases;

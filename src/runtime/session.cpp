@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/memory.h"
 #include "runtime/tensors.h"
 #include "support/host_copy.h"
 
@@ -275,8 +276,18 @@ void Session::run_until_right(std::span<const Tensor> inputs, const Destination&
   }
 }
 
+Tensor Session::new_result(DType dtype, const Shape& shape) {
+  // The C library hands large blocks back to the system, and mapping their pages anew is slow.
+  constexpr size_t kWorthRecycling = size_t{8} << 20;
+  const size_t bytes = checked_bytes(dtype, shape);
+  if (bytes < kWorthRecycling) return {dtype, shape};
+  const std::shared_ptr<void> memory = result_pool_.allocate(bytes, cpu::allocate_memory);
+  return {dtype, shape, memory.get(), Device(), memory};
+}
+
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs) {
   const std::scoped_lock lock(mutex_);
+  result_pool_.start_call();
   std::vector<Tensor> outputs;
   run_until_right(inputs, [&](std::span<const Shape> shapes, std::span<const Tensor> made) {
     constexpr size_t kWorthAdopting = size_t{64} << 10;
@@ -289,11 +300,11 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs) {
         outputs.push_back(made[i]);
         continue;
       }
-      checked_bytes(engine_.outputs()[i].dtype, shapes[i]);
-      outputs.emplace_back(engine_.outputs()[i].dtype, shapes[i]);
+      outputs.push_back(new_result(engine_.outputs()[i].dtype, shapes[i]));
     }
     return std::span<const Tensor>(outputs);
   });
+  result_pool_.settle();
   return outputs;
 }
 

@@ -39,6 +39,7 @@ class Session {
   void check_outputs(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                      std::span<const Shape> shapes, bool may_be_on_host) const;
   void* reserve(Slot& slot, size_t bytes, bool on_host);
+  Tensor new_result(DType dtype, const Shape& shape);
   /// Where kernels find the tensor's own memory, or null if it must go through a slot.
   void* address_in_place(const Tensor& tensor) const;
   /// Whether no kernel of the call reads the output at that position of its arguments.
@@ -75,6 +76,7 @@ class Session {
   std::vector<std::array<Slot, 2>> lent_slots_;
   Parcel small_inputs_;
   StagePool stage_pool_;
+  StagePool result_pool_;  // On the host.
   std::vector<void*> input_addresses_;
   std::vector<void*> output_addresses_;
 

@@ -1,21 +1,23 @@
 #pragma once
 
+#include <ingot/tensor.h>
+
 #include <algorithm>
 #include <bit>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
 
-#include "plan/backend.h"
-
 namespace ingot::runtime {
 
-/// Memory for the tensors between stages. It serves one stream, and must outlive that one's work.
-/// A block can be handed out again while kernels still read it, since the stream keeps their order.
-/// One that became a call's result may come back from any thread.
+/// Memory for the tensors between stages, or for results. It serves one stream, and must outlive
+/// that one's work. A block can be handed out again while kernels still read it, since the stream
+/// keeps their order. One that became a call's result may come back from any thread.
 class StagePool {
  public:
-  std::shared_ptr<void> allocate(plan::Backend& backend, size_t bytes) {
+  /// `make(size)` gives a new block, and must be alike in all calls.
+  template <class Make>
+  std::shared_ptr<void> allocate(size_t bytes, const Make& make) {
     // Four sizes to a power of two.
     const size_t step = std::max<size_t>(std::bit_floor(bytes) / 4, 256);
     const size_t size = (bytes + step - 1) / step * step;
@@ -24,7 +26,7 @@ class StagePool {
     const std::scoped_lock lock(shelf->mutex);
     if (std::exchange(shelf->last_used, call_) != call_) shelf->taken = 0;
     shelf->most_taken = std::max(shelf->most_taken, ++shelf->taken);
-    if (shelf->blocks.empty()) shelf->blocks.push_back(backend.allocate(size));
+    if (shelf->blocks.empty()) shelf->blocks.push_back(make(size));
     std::shared_ptr<void> block = std::move(shelf->blocks.back());
     shelf->blocks.pop_back();
     return {block.get(), [shelf, block](void*) {

@@ -89,7 +89,9 @@ void StageRun::wait() {
 Tensor StageRun::allocate(DType dtype, std::vector<int64_t> shape) {
   const size_t bytes = Tensor(dtype, shape, nullptr).bytes();
   std::shared_ptr<void> memory;
-  if (bytes > 0 && pool_ != nullptr) memory = pool_->allocate(*shared_.backend, bytes);
+  if (bytes > 0 && pool_ != nullptr) {
+    memory = pool_->allocate(bytes, [&](size_t size) { return shared_.backend->allocate(size); });
+  }
   return {dtype, std::move(shape), memory.get(), shared_.backend->device(), memory};
 }
 

@@ -131,6 +131,7 @@ TEST(CpuAnchors, ConvolvesWithWeightsThatAreInputs) {
 TEST(CpuAnchors, ConvolvesDepthwise) {
   expect_conv("depthwise", {2, 6, 9, 19}, {19, 3, 3, 1}, 1, 1, 1, 19);
   expect_conv("depthwise", {1, 7, 17, 24}, {24, 5, 5, 1}, 2, 1, 2, 24);
+  expect_conv("depthwise", {2, 7, 38, 20}, {20, 5, 5, 1}, 1, 3, 5, 20);
   expect_conv("depthwise", {1, 5, 5, 270}, {270, 3, 3, 1}, 1, 2, 2, 270);
   expect_conv("depthwise", {1, 3, 4, 5, 16}, {16, 2, 2, 4, 1}, 1, 1, 1, 16);
 }

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "passes/check.h"
 #include "passes/targets.h"
 
@@ -64,6 +66,19 @@ TEST_F(Layout, ZeroPaddingJoinsTheConvolution) {
   const auto padded = [&](double fill) { return pad(x, {0, 0, 0, 1}, {0, 0, 1, 2}, scalar(fill)); };
   compile({conv2d(padded(0), 4, 3, 2), conv2d(padded(1), 4, 3, 2)});
   EXPECT_EQ(count("pad"), 1);
+}
+
+TEST_F(Layout, FramesThatAreConvolvedApartBecomeABatch) {
+  const Value video = input({2, symbols->add("frames", 3), 5, 6, 4});
+  const auto convolved = [&](int64_t stride) {
+    return conv(video, random_constant({8, 1, 3, 3, 4}, stride),
+                {{stride, 1, 2}, {1, 1, 1}, {0, 1, 1}, {0, 1, 0}});
+  };
+  compile({relu(convolved(1)), convolved(2)}, {{5}});
+  std::multiset<size_t> ranks;
+  for (const plan::Group& group : schedule.groups)
+    ranks.insert(group.as<plan::Conv>()->x.shape.size());
+  EXPECT_EQ(ranks, (std::multiset<size_t>{4, 5}));
 }
 
 TEST_F(Layout, ConvolutionsThatTileBecomeMatMuls) {

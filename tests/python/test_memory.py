@@ -32,6 +32,17 @@ def test_any_mix_of_memories(options):
             assert_right({"y": engine.to_host(y)}, MODEL, {"x": x})
 
 
+def test_only_dropped_results_are_recycled(options):
+    engine, x = ingot.build(DOUBLER, precision="fp32", **options), noise(3_000_000)
+    view = engine.run([x])["y"][5:]
+    dropped = engine.run([2 * x])["y"].ctypes.data
+    later = [engine.run([factor * x])["y"] for factor in (4, 8)]
+    del engine
+    assert later[0].ctypes.data == dropped
+    for result, expected in zip([view, *later], [2 * x[5:], 8 * x, 16 * x], strict=True):
+        assert np.array_equal(result, expected)
+
+
 def test_sizes_around_the_pieces_of_a_transfer(options):
     engine, values = ingot.build(DOUBLER, precision="fp32", **options), noise(5_000_003)
     for count in (0, 2, 2**15 + 1, 2**18, 2**18 + 1, len(values) - 1, 3):
