@@ -130,7 +130,9 @@ size_t checked_bytes(DType dtype, const Shape& shape) {
   if (std::ranges::count(shape, 0) > 0) return 0;
   auto bytes = static_cast<int64_t>(size_of(dtype));
   for (const int64_t extent : shape) {
-    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes) || bytes > kMostBytes) {
+    if (extent < 0)
+      throw InputError(fmt::format("the shape {} has a negative extent", text(shape)));
+    if (__builtin_mul_overflow(bytes, extent, &bytes) || bytes > kMostBytes) {
       throw OutOfMemory(fmt::format("a tensor of {} {} is beyond the limit of 1 TiB",
                                     name_of(dtype), text(shape)));
     }

@@ -43,6 +43,11 @@ def test_only_dropped_results_are_recycled(options):
         assert np.array_equal(result, expected)
 
 
+def test_a_negative_extent_is_named(options):
+    with pytest.raises(ingot.InputError, match="negative extent"):
+        ingot.build(DOUBLER, **options).allocate("float32", (4, -1))
+
+
 def test_sizes_around_the_pieces_of_a_transfer(options):
     engine, values = ingot.build(DOUBLER, precision="fp32", **options), noise(5_000_003)
     for count in (0, 2, 2**15 + 1, 2**18, 2**18 + 1, len(values) - 1, 3):
