@@ -214,6 +214,7 @@ class WindowStep final : public Step {
 
  private:
   static constexpr int64_t kMostLanes = 16;
+  static constexpr int64_t kFewLines = 4;
 
   static Tiling tiling_of(const Pool& pool, int threads) {
     constexpr int64_t kElements = 4096;
@@ -251,6 +252,46 @@ class WindowStep final : public Step {
     return rows;
   }
 
+  /// How many whole planes from this row on have the same taps line by line, and at least 1.
+  int64_t count_like_planes(std::span<const int64_t> row, int64_t most_rows) const {
+    if (row.size() < 2 || row.back() != 0) return 1;
+    const size_t axis = row.size() - 2;
+    const auto varies = [&](const Linear& limit) { return limit.factors[axis] != 0; };
+    if (std::ranges::any_of(pool_.row_limits, varies)) return 1;
+    return std::clamp<int64_t>(most_rows / pool_.extents[axis + 1], 1,
+                               pool_.extents[axis] - row[axis]);
+  }
+
+  /// Moves `row` on by `lines`. The few lines at a border are folded for all planes at once.
+  void fold_planes(simd::Windows& windows, std::span<int64_t> row, int64_t planes, int64_t lines,
+                   float* values, std::byte* scratch) const {
+    struct Axis {
+      int64_t count;
+      int64_t stride;
+      int64_t result_stride;
+    };
+    const auto stride_of = [&](size_t from_end) {
+      return row.size() < from_end ? 0 : pool_.address.factors[row.size() - from_end];
+    };
+    for (int64_t line = 0; line < lines;) {
+      const int64_t alike =
+          select_taps(row, lines - line, windows, piece_at<simd::Tap>(scratch, taps_));
+      Axis inner{alike, stride_of(1), windows.columns};
+      Axis outer{planes, stride_of(2), lines * windows.columns};
+      if (inner.count < std::min(planes, kFewLines)) std::swap(inner, outer);
+      windows.rows = inner.count;
+      windows.row_stride = inner.stride;
+      windows.result_stride = inner.result_stride;
+      const int64_t offset = pool_.address.constant + pool_.address.at(row);
+      for (int64_t i = 0; i < outer.count; ++i) {
+        windows.offset = offset + i * outer.stride;
+        pool_.fold(windows, values + line * windows.columns + i * outer.result_stride);
+      }
+      line += alike;
+      if (!row.empty()) row.back() += alike;
+    }
+  }
+
   void make_tile(Frame& frame, std::byte* scratch, const Tile& tile) const {
     // A last tile that is narrower than a vector reaches back into its neighbour.
     const int64_t width = std::max(tile.columns, lanes_);
@@ -265,17 +306,17 @@ class WindowStep final : public Step {
     }
     simd::Windows windows{.input = frame.buffers[pool_.load->access.buffer],
                           .size = buffer_size_,
-                          .row_stride = row.empty() ? 0 : pool_.address.factors[row.size() - 1],
                           .column = tile.column + tile.columns - width,
                           .columns = width};
-    for (int64_t done = 0; done < tile.rows; done += windows.rows) {
-      const int64_t in_line = row.empty() ? 1 : pool_.extents[row.size() - 1] - row.back();
-      windows.offset = pool_.address.constant + pool_.address.at(row);
-      windows.rows = select_taps(row, std::min(tile.rows - done, in_line), windows,
-                                 piece_at<simd::Tap>(scratch, taps_));
-      pool_.fold(windows, values + done * width);
+    for (int64_t done = 0; done < tile.rows;) {
+      const int64_t in_plane = row.empty() ? 1 : pool_.extents[row.size() - 1] - row.back();
+      const int64_t lines = std::min(tile.rows - done, in_plane);
+      const int64_t planes = count_like_planes(row, tile.rows - done);
+      fold_planes(windows, row, planes, lines, values + done * width, scratch);
+      done += planes * lines;
       if (row.empty()) break;
-      row.back() += windows.rows - 1;
+      if (planes > 1) row[row.size() - 2] += planes - 1;
+      --row.back();
       step_on(row, pool_.extents);
     }
     if (!destination_)

@@ -28,6 +28,14 @@ TEST_F(Fuse, NormsAndSoftmaxShareOneRowKernel) {
   EXPECT_EQ(kernels(), "rows");
 }
 
+TEST_F(Fuse, IndependentReductionsOfLargeRowsShareAKernel) {
+  const Value x = input({256, 256});
+  const Value largest = reduce(ReduceOp::Max, x, {1});
+  const Value top = reduce(ReduceOp::Max, largest, {0});
+  compile({top, reduce(ReduceOp::Min, x, {1}), reduce(ReduceOp::Sum, x - top, {1})});
+  EXPECT_EQ(kernels(), "rows rows rows");
+}
+
 TEST_F(Fuse, ProducersWriteStraightIntoAConcatenation) {
   const Value x = input({3, 8});
   compile({linear(concat({relu(linear(x, 4)), softmax(x)}, 1), 5)});

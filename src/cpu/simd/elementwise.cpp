@@ -215,7 +215,7 @@ struct WindowFolder {
         if constexpr (kStep == 2)
           parts[r][2 * i] = hn::ConcatEven(kFloats, parts[r][2 * i + 1], parts[r][2 * i]);
 #endif
-        store(parts[r][i * kStep], results + r * windows.columns + i * kLanes);
+        store(parts[r][i * kStep], results + r * windows.result_stride + i * kLanes);
       }
     }
   }
@@ -233,7 +233,7 @@ struct WindowFolder {
         for (int r = 0; r < kRows; ++r) {
           for (c = start; c + kAtOnce * kLanes <= inner_end; c += kAtOnce * kLanes) {
             fold<1, kAtOnce, false>(windows, row + r * windows.row_stride, c,
-                                    results + r * windows.columns + c - first);
+                                    results + r * windows.result_stride + c - first);
           }
         }
       }
@@ -283,7 +283,7 @@ struct WindowFolder {
     const bool is_short = windows.columns < 8 * kLanes;
     for (int64_t r = 0; r < windows.rows; ++r) {
       const int64_t offset = windows.offset + r * windows.row_stride;
-      float* out = results + r * windows.columns;
+      float* out = results + r * windows.result_stride;
       if (!is_readable(r)) {
         fold_exactly(windows, offset, out);
       } else if (is_short && is_readable(r + kRows - 1)) {

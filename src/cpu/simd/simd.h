@@ -82,10 +82,10 @@ struct Windows {
   int64_t rows = 0;
   int64_t column = 0;
   int64_t columns = 0;  // At least a vector.
+  int64_t result_stride = 0;
   std::span<const Tap> taps;
 };
 
-/// The results are dense.
 using WindowFunction = void (*)(const Windows& windows, float* results);
 
 /// The offset of a column that takes the fill.

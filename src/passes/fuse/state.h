@@ -94,6 +94,10 @@ void place_tensors(State& state, const ir::Graph& graph);
 plan::Group emit_group(State& state, int kernel);
 /// Drops unused expressions, merges axes and fills in `Expr::varies`.
 void tidy_group(plan::Group& group);
+/// Joins small pointwise kernels that follow one another, such as the steps from a sampling grid to
+/// its taps. Each was stored because several others use it.
 void merge_pointwise(plan::Schedule& schedule);
+/// Joins reductions of the same large rows, such as a minimum and a maximum, to read them once.
+void merge_reductions(plan::Schedule& schedule);
 
 }  // namespace ingot::passes::fusion
