@@ -18,7 +18,6 @@ constexpr double kScalarCost = 1.2;
 constexpr double kFarCost = 4;  // Each element lies in a cache line of its own.
 constexpr double kRowCost = 3;
 
-constexpr int64_t kMostTileElements = 65536;
 constexpr int64_t kLongestTransposedRow = 512;
 
 std::vector<int> axes_between(int begin, int end) {
@@ -53,8 +52,8 @@ class TilingSearch {
   int64_t elements() const { return count(0, rank()); }
   double cycles() const { return cost_ * static_cast<double>(elements()); }
 
-  /// Tiles have about `growth` times the usual number of elements.
-  Tiling tiling(int64_t growth = 1) const {
+  /// Tiles have about the usual number of elements, or `fewest` if that is more.
+  Tiling tiling(int64_t fewest) const {
     Tiling tiling{.extents = extents_, .columns = columns_};
     std::vector<int> kept = axes_between(0, kept_);
     const std::vector<int> reduced = axes_between(kept_, rank());
@@ -63,7 +62,7 @@ class TilingSearch {
       tiling.reduced = kColumns;
       tiling.rows = kept;
       // Rows that fit a tile are read once, however many passes they take.
-      fit(tiling, growth, 1,
+      fit(tiling, fewest, 1,
           count(kept_, rank()) <= (reuses_exp() ? Program::kLongestRow : Program::kMaxColumns / 2));
       return tiling;
     }
@@ -76,7 +75,7 @@ class TilingSearch {
     const bool is_tall = tiling.reduced == kRows || (kept_ < rank() && varies_columns());
     const int64_t wanted_rows =
         transposes || transposes_rows ? 32 : (is_tall ? 16 : (varies_columns() ? 4 : 1));
-    fit(tiling, growth, std::min(wanted_rows, tiling.count(kRows)), false);
+    fit(tiling, fewest, std::min(wanted_rows, tiling.count(kRows)), false);
     return tiling;
   }
 
@@ -140,9 +139,8 @@ class TilingSearch {
     }
   }
 
-  void fit(Tiling& tiling, int64_t growth, int64_t wanted_rows, bool whole_rows) const {
-    const int64_t elements =
-        std::min(kMostTileElements, growth * tile_elements(group_, tiling.columns));
+  void fit(Tiling& tiling, int64_t fewest, int64_t wanted_rows, bool whole_rows) const {
+    const int64_t elements = std::max(fewest, tile_elements(group_, tiling.columns));
     const int64_t columns = tiling.count(kColumns);
     int64_t most_columns = std::min(Program::kMaxColumns, elements / wanted_rows);
     if (tiling.reduced == kRows) {
@@ -253,8 +251,8 @@ class TilingSearch {
 
 class ExpressionStep final : public Step {
  public:
-  ExpressionStep(const Binding& binding, const TilingSearch& search, int64_t growth)
-      : program_(binding, search.tiling(growth), scratch_),
+  ExpressionStep(const Binding& binding, const TilingSearch& search, int64_t fewest)
+      : program_(binding, search.tiling(fewest), scratch_),
         threads_(binding.threads_for(search.cycles())) {
     const Tiling& tiling = program_.tiling();
     rows_ = tiling.count(kRows);
@@ -287,8 +285,7 @@ class ExpressionStep final : public Step {
     });
   }
 
-  bool is_one_loop() const { return program_.is_one_loop(); }
-  int64_t tile_size() const { return program_.tiling().tile_rows * program_.tiling().tile_columns; }
+  const Program& program() const { return program_; }
 
   std::string name() const override {
     return fmt::format("tiles {}x{}", program_.tiling().tile_rows, program_.tiling().tile_columns);
@@ -309,11 +306,14 @@ class ExpressionStep final : public Step {
 std::unique_ptr<Step> make_expression_step(const Binding& binding) {
   constexpr int64_t kFewestTiles = 4;  // For a thread.
   const TilingSearch search(binding);
-  auto step = std::make_unique<ExpressionStep>(binding, search, 1);
-  // Where nothing needs the cache, fewer tiles interrupt the streams from memory less often.
-  const int64_t growth = search.elements() / (kFewestTiles * binding.threads * step->tile_size());
-  if (growth < 4 || !step->is_one_loop()) return step;
-  return std::make_unique<ExpressionStep>(binding, search, std::min<int64_t>(growth, 32));
+  auto step = std::make_unique<ExpressionStep>(binding, search, 0);
+  if (!step->program().is_one_loop()) return step;
+  // Where nothing needs the cache, fewer tiles interrupt the streams from memory less often. A
+  // transposition or a gather does need some.
+  const int64_t most = (step->program().has_dense_loads() ? 4 : 1) * Program::kMaxColumns;
+  const int64_t elements = std::min(most, search.elements() / (kFewestTiles * binding.threads));
+  if (elements < Program::kMaxColumns) return step;
+  return std::make_unique<ExpressionStep>(binding, search, elements);
 }
 
 }  // namespace ingot::cpu

@@ -51,6 +51,7 @@ struct Instruction {
     return !has(kColumnShift) && !has(kElementShift) && !has(kColumnCondition) &&
            !has(kElementCondition);
   }
+  bool has_dense_columns() const { return has_plain_columns() && address.columns.step() == 1; }
   /// Whether it is a load that is best served by a table of its columns' offsets.
   bool has_scattered_columns() const {
     if (kind != Kind::Load || has(kElementShift) || has(kElementCondition)) return false;

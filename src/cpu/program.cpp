@@ -27,10 +27,15 @@ bool Program::is_one_loop() const {
     if (!(instruction.varies & kColumns) || operation.stands) return false;
     if (instruction.kind == Kind::Store)
       return operation.store == kNoValue || instruction.address.columns.step() != 1;
-    return instruction.kind != Kind::Load || !instruction.has_plain_columns() ||
-           instruction.address.columns.step() != 1;
+    return instruction.kind != Kind::Load || !instruction.has_dense_columns();
   };
   return std::ranges::count_if(passes_[0].operations, loops) <= 1;
+}
+
+bool Program::has_dense_loads() const {
+  return std::ranges::all_of(code_, [](const Instruction& load) {
+    return load.kind != Kind::Load || !(load.varies & kColumns) || load.has_dense_columns();
+  });
 }
 
 void Program::arrange_passes() {

@@ -19,6 +19,8 @@ class Program {
 
   /// Whether it passes over its tiles' elements only once, so that their size hardly matters.
   bool is_one_loop() const;
+  /// Whether it reads each row of a tile where it lies.
+  bool has_dense_loads() const;
   /// Whether some work depends on the columns alone.
   bool shares_columns() const { return shares_columns_; }
 
