@@ -233,6 +233,9 @@ def tiny() -> Iterator[Case]:
     yield one("Add, tiny", real(1, 8), real(1, 8))
     yield one("Softmax, tiny", real(1, 10))
     yield one("LSTM, tiny", real(8, 1, 16), weight(1, 64, 16), weight(1, 64, 16), hidden_size=16)
+    for kind, gates in (("LSTM", 4), ("GRU", 3)):
+        weights = (weight(1, gates * 64, 64), weight(1, gates * 64, 64))
+        yield one(f"{kind}, narrow and long", real(200, 1, 64), *weights, hidden_size=64)
     makers: tuple[Callable[[Graph], None], ...] = (perceptron, digits, attention)
     for make in makers:
         graph = Graph()
