@@ -102,8 +102,11 @@ plan::Schedule fuse(const ir::Graph& graph, const plan::Target& target) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int kernel) { return state.kernels[kernel].turn; });
   for (const int kernel : order) state.schedule.groups.push_back(fusion::emit_group(state, kernel));
-  (target.flops_per_launch > 0 ? fusion::merge_pointwise
-                               : fusion::merge_reductions)(state.schedule);
+  if (target.flops_per_launch > 0) {
+    fusion::merge_pointwise(state.schedule);
+  } else {
+    fusion::merge_reductions(state.schedule);
+  }
   return std::move(state.schedule);
 }
 
